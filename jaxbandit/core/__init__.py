@@ -1,0 +1,1 @@
+"""Records, protocols and numerical parts that every other layer builds on."""

@@ -1,0 +1,71 @@
+"""Every decision so far and what has come of it, for agents that refit on all their data."""
+
+from dataclasses import replace
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit.core.pytree import pytree
+from jaxbandit.core.records import Feedback, Info, Spec
+from jaxbandit.core.settings import SettingError, static
+from jaxbandit.core.vectors import put
+
+_ABSENT = -1
+
+
+@pytree
+class History:
+    """Slot i holds the decision whose id is i, so the oldest comes first."""
+
+    columns: Array  # [dim, capacity]: sums over decisions then run along memory
+    time: Array  # negative in an empty slot
+    delay: Array  # negative until the decision converts
+    window: int | None = static()
+
+    @staticmethod
+    def empty(spec: Spec, window: int | None) -> "History":
+        """A history that ignores conversions later than `window`."""
+        absent = jnp.full(spec.capacity, _ABSENT, jnp.int32)
+        return History(jnp.zeros((spec.dim, spec.capacity), jnp.float32), absent, absent, window)
+
+    def record(self, feedback: Feedback) -> tuple["History", Info]:
+        """Add a round. Decisions that do not fit or are not finite are counted, not stored."""
+        played, arrived, capacity = feedback.played, feedback.arrived, len(self.time)
+        converts = arrived.valid & (feedback.value > 0)
+        if self.window is not None:
+            converts &= feedback.delay <= self.window
+        new = jnp.where(played.usable, played.id, capacity)
+        old = jnp.where(converts, arrived.id, capacity)
+        history = replace(
+            self,
+            columns=put(self.columns, new, played.rows.T),
+            time=put(self.time, new, played.time),
+            delay=put(self.delay, old, feedback.delay),
+        )
+        return history, Info(
+            non_finite=(played.valid & ~played.usable).sum(),
+            overflowed=(played.valid & (played.id >= capacity)).sum(),
+        )
+
+    def outcomes(self, clock: Array) -> tuple[Array, Array, Array]:
+        """For each slot: its delay or else its age, whether it converted, and whether it counts.
+
+        The age is the longest delay that could have been seen by `clock`.
+        """
+        age = clock - self.time - 1
+        if self.window is not None:
+            age = jnp.minimum(age, self.window)
+        converted = self.delay >= 0
+        return jnp.where(converted, self.delay, age), converted, (self.time >= 0) & (age >= 0)
+
+    def grown(self, capacity: int) -> "History":
+        """The same history with more room. Call it outside jit."""
+        extra = capacity - len(self.time)
+        if extra < 0:
+            raise SettingError(f"a history of {len(self.time)} slots cannot shrink to {capacity}")
+        return replace(
+            self,
+            columns=jnp.pad(self.columns, ((0, 0), (0, extra))),
+            time=jnp.pad(self.time, (0, extra), constant_values=_ABSENT),
+            delay=jnp.pad(self.delay, (0, extra), constant_values=_ABSENT),
+        )

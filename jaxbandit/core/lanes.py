@@ -1,0 +1,53 @@
+"""Control flow that stays lazy under vmap, where a branch on a batched value runs both arms."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+ALIGNMENT = 32  # XLA vectorises a reduction on a CPU only if its length is a multiple of this
+_SMALLEST = 128  # below this, a step costs what its overhead costs
+_SHARES = (1 / 16, 1 / 6, 2 / 5)  # of the capacity; each is another copy of the program to compile
+
+
+def on_cpu() -> bool:
+    """Whether to trace the forms that suit a CPU. Either form is right on any device."""
+    return jax.default_backend() == "cpu"
+
+
+def in_turn_on_cpu(work: Callable[..., T]) -> Callable[..., T]:
+    """Make vmap run `work` lane after lane on a CPU, so that none waits for the slowest."""
+    return jax.custom_batching.sequential_vmap(work) if on_cpu() else work
+
+
+def map_over(work: Callable[..., T], *batches: Any) -> T:
+    """`vmap(work)(*batches)`, without the cost of batching when there is only one element."""
+    if len(jax.tree.leaves(batches)[0]) > 1:
+        return jax.vmap(work)(*batches)
+    return jax.tree.map(
+        lambda a: jnp.asarray(a)[None], work(*jax.tree.map(lambda a: a[0], batches))
+    )
+
+
+@jax.custom_batching.custom_vmap
+def largest_of_lanes(x: Array) -> Array:
+    """A scalar itself or, under vmap, its maximum over all lanes."""
+    return x
+
+
+@largest_of_lanes.def_vmap
+def _(size: int, batched: list[bool], x: Array) -> tuple[Array, bool]:
+    return largest_of_lanes(x.max()), False
+
+
+def with_room_for(count: Array, capacity: int, work: Callable[[int], T]) -> T:
+    """Call `work(size)` with a static size from `count` to `capacity`, close to `count`."""
+    smaller = [math.ceil(share * capacity / ALIGNMENT) * ALIGNMENT for share in _SHARES]
+    sizes = [size for size in smaller if size >= _SMALLEST] + [capacity]
+    branch = (largest_of_lanes(count) > jnp.array(sizes)).sum()
+    return lax.switch(branch, [partial(work, size) for size in sizes])

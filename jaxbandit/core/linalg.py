@@ -1,0 +1,78 @@
+"""Linear algebra that stays sound in float32, on every device."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from jaxbandit.core import lanes
+
+_RELATIVE_RIDGE = 1e-5
+# Up to these sizes plain array code beats a call to BLAS or LAPACK, and fuses with its neighbours.
+_SMALL_PRODUCT = 2048
+_SMALL_DIM = 12
+
+
+def dot(a: Array, b: Array) -> Array:
+    """`a @ b` in full float32. By default, recent GPUs keep only 10 bits of each factor."""
+    if a.ndim == b.ndim == 2 and a.size * b.shape[1] <= _SMALL_PRODUCT:
+        return (a[:, :, None] * b[None]).sum(axis=1)
+    # A CPU always uses full precision, and asking it to can select a kernel 15 times slower.
+    return jnp.matmul(a, b, precision=None if lanes.on_cpu() else lax.Precision.HIGHEST)
+
+
+def moments(columns: Array, weight: Array) -> tuple[Array, Array]:
+    """The weighted sums of x and of x x' over the columns x of a [dim, n] array."""
+    first = dot(columns, weight)
+    if len(columns) > _SMALL_DIM:
+        return first, dot(columns * weight[None], columns.T)
+    if lanes.on_cpu():
+        return first, lax.map(lambda feature: dot(columns, feature * weight), columns)
+    return first, (columns[:, None] * columns[None] * weight[None, None]).sum(axis=-1)
+
+
+def inverse_gram(matrix: Array) -> Array:
+    """Invert a Gram matrix, even a singular one, whatever the scales of its features."""
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    diagonal = (matrix * identity).sum(axis=1)
+    unit = jnp.where(diagonal > 0, lax.rsqrt(diagonal), 0)
+    scale = jnp.outer(unit, unit)
+    inverse = _inverse_of_definite(matrix * scale + _RELATIVE_RIDGE * identity)
+    # A step of iterated Tikhonov squares the ridge's bias.
+    return (inverse + _RELATIVE_RIDGE * dot(inverse, inverse)) * scale
+
+
+def _inverse_of_definite(matrix: Array) -> Array:
+    dim = len(matrix)
+    identity = jnp.eye(dim, dtype=matrix.dtype)
+    if dim > _SMALL_DIM:
+        return cho_solve((jnp.linalg.cholesky(matrix), True), identity)
+
+    def eliminate(k: Array, table: Array) -> Array:
+        # Gauss-Jordan, which needs no pivoting on a positive definite matrix.
+        row = table[k] / table[k, k]
+        return jnp.where(
+            jnp.arange(dim)[:, None] == k, row[None], table - jnp.outer(table[:, k], row)
+        )
+
+    return lax.fori_loop(0, dim, eliminate, jnp.hstack([matrix, identity]))[:, dim:]
+
+
+def add_to_inverse_root(root: Array, rows: Array) -> Array:
+    """From upper-triangular T with T T' = inv(V), the same for V + rows' rows.
+
+    Variances |x T|^2 cannot turn negative, as they do under Sherman-Morrison in float32.
+    """
+    if len(rows) <= _SMALL_DIM:
+        return lax.scan(lambda root, row: (_add_row(root, row), None), root, rows)[0]
+    stacked = jnp.concatenate([jnp.eye(len(root), dtype=root.dtype), dot(rows, root)])
+    return solve_triangular(jnp.linalg.qr(stacked, mode="r"), root.T, trans="T").T
+
+
+def _add_row(root: Array, row: Array) -> Array:
+    """For one row the factorisation has a closed form, Carlson's square-root update."""
+    whitened = dot(row[None], root)
+    terms = jnp.concatenate([whitened, root]) * whitened
+    earlier = jnp.cumsum(jnp.pad(terms[:, :-1], ((0, 0), (1, 0))), axis=1)
+    before = 1 + earlier[:1]
+    after = before + terms[:1]
+    return (root - earlier[1:] * whitened / before) * jnp.sqrt(before / after)

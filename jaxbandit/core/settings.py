@@ -1,0 +1,95 @@
+"""Field declarations for `pytree` classes, with the checks that run on construction."""
+
+import dataclasses
+import numbers
+import operator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+REQUIRED: Any = dataclasses.MISSING
+LARGEST_WHOLE = 2**30  # leaves room to add two such numbers in int32
+_FLOAT32 = np.finfo(np.float32)
+_BOUNDS = {
+    "above": operator.gt,
+    "at_least": operator.ge,
+    "below": operator.lt,
+    "at_most": operator.le,
+}
+
+
+class SettingError(ValueError):
+    """A setting or an input that cannot be used. The message names it."""
+
+
+def real(default: Any = REQUIRED, *, integral: bool = False, **bounds: float) -> Any:
+    """A real-valued setting: a leaf, so changing it compiles nothing.
+
+    Bounds are `above`, `at_least`, `below` and `at_most`.
+    """
+    check = partial(check_real, integral=integral, **bounds)
+    return dataclasses.field(default=default, metadata={"check": check})
+
+
+def whole(default: Any = REQUIRED, *, at_least: int = 1, at_most: int = LARGEST_WHOLE) -> Any:
+    """A size: static, so each value compiles anew. It may be None if that is its default."""
+
+    def check(name: str, value: Any) -> int | None:
+        if value is None and default is None:
+            return None
+        return check_whole(name, value, at_least=at_least, at_most=at_most)
+
+    return dataclasses.field(default=default, metadata={"check": check, "static": True})
+
+
+def one_of(*options: str) -> Any:
+    """A static switch whose default is the first option."""
+
+    def check(name: str, value: Any) -> str:
+        if value not in options:
+            raise SettingError(f"{name} must be {' or '.join(options)}, not {value!r}")
+        return value
+
+    return dataclasses.field(default=options[0], metadata={"check": check, "static": True})
+
+
+def static(default: Any = REQUIRED) -> Any:
+    """Any other hashable value that shapes the compiled program."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+def check_whole(name: str, value: Any, *, at_least: int = 1, at_most: int = LARGEST_WHOLE) -> int:
+    """Return `value` as an int, or say why it is no size."""
+    if isinstance(value, jax.core.Tracer):
+        raise SettingError(f"{name} fixes array sizes, so it cannot be traced by jit or vmap")
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
+        raise SettingError(f"{name} must be a whole number, not {value!r}")
+    number = int(value)  # type: ignore[call-overload]
+    if number < at_least:
+        raise SettingError(f"{name} must be at least {at_least}, not {number}")
+    if number > at_most:
+        raise SettingError(f"{name} must be at most {at_most:,}, not {number:,}")
+    return number
+
+
+def check_real(name: str, value: Any, *, integral: bool = False, **bounds: float) -> Any:
+    """Return `value` as a float or a float array, so that 1 and 1.0 share a compiled program."""
+    if isinstance(value, jax.core.Tracer):
+        return jnp.asarray(value, jnp.float32)
+    array = np.asarray(value)
+    if array.dtype.kind not in "iuf":
+        raise SettingError(f"{name} must be a number, not {value!r}")
+    size = np.abs(array.astype(float))
+    rules = [
+        ("finite", np.isfinite(array)),
+        ("within float32's range", (size == 0) | (size >= _FLOAT32.tiny) & (size <= _FLOAT32.max)),
+        ("a whole number", (array == np.floor(array)) | (not integral)),
+        *((f"{w.replace('_', ' ')} {b:,}", _BOUNDS[w](array, b)) for w, b in bounds.items()),
+    ]
+    for rule, obeyed in rules:
+        if not np.all(obeyed):
+            raise SettingError(f"{name} must be {rule}, not {array[~obeyed].flat[0]:g}")
+    return float(array) if array.ndim == 0 else array.astype(np.float32)

@@ -1,0 +1,168 @@
+"""Operations that walk along a vector, each in a form for CPUs and a form for accelerators.
+
+On a CPU each is a scalar loop. That is several times faster than XLA's cumulative operations, it
+can stop where the data ends, and, unlike a scatter or a sort, it lets XLA compile the loop around
+it to a single native kernel.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit.core import lanes
+
+_BLOCK = 16
+_LONGEST_LOOP = 2**16  # past this, adding one by one loses too many digits in float32
+_LONGEST_PAIRWISE = 128  # up to here, comparing all pairs beats sorting
+
+_get = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+_set = partial(lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+
+
+def running_sum(x: Array, count: Array | None = None) -> Array:
+    """Element i is the sum of x[:i + 1]. Elements from `count` on are unspecified."""
+    in_turn = partial(_accumulate, lax.add, 0, False)
+    return _by_device(in_turn, lambda _, x: lax.cumsum(x), count, x)
+
+
+def running_product_from_end(x: Array) -> Array:
+    """Element i is the product of x[i:]."""
+    in_turn = partial(_accumulate, lax.mul, 1, True)
+    return _by_device(in_turn, lambda _, x: lax.cumprod(x, reverse=True), None, x)
+
+
+def take(table: Array, index: Array) -> Array:
+    """table[..., index], where an index past either end reads that end."""
+    return table.at[_every_row(table, index)].get(mode="clip", wrap_negative_indices=False)
+
+
+def put(table: Array, index: Array, values: Array | int) -> Array:
+    """Set table[..., index] to `values`, skipping any index past the end."""
+    return _scatter(table, index, values, None, add=False)
+
+
+def tally(table: Array, index: Array, values: Array | int, count: Array | None = None) -> Array:
+    """Add `values` to table[..., index] likewise. Values from `count` on must be 0."""
+    return _scatter(table, index, values, count, add=True)
+
+
+def true_places(flags: Array, count: Array) -> Array:
+    """The indices of the true flags, all of which lie below `count`, padded with len(flags)."""
+    size = len(flags)
+
+    def in_turn(count: Array, flags: Array) -> Array:
+        def visit(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            found, places = carry
+            return found + _get(flags, i), _set(places, i, found, 0)
+
+        zero = jnp.int32(0)
+        found, places = lax.fori_loop(zero, count, visit, (zero, jnp.zeros_like(flags)))
+        return jnp.where(jnp.arange(size) < found, places, size)
+
+    def in_parallel(_: Array, flags: Array) -> Array:
+        rank = jnp.where(flags > 0, lax.cumsum(flags) - 1, size)
+        return put(jnp.full_like(flags, size), rank, jnp.arange(size))
+
+    return _by_device(in_turn, in_parallel, count, flags.astype(jnp.int32))
+
+
+def extent(flags: Array) -> Array:
+    """One more than the index of the last true flag, or 0."""
+    return jnp.where(flags, jnp.arange(1, len(flags) + 1, dtype=jnp.int32), 0).max()
+
+
+def argsort(keys: Array) -> Array:
+    """The stable ascending order."""
+    if len(keys) > _LONGEST_PAIRWISE:
+        return jnp.argsort(keys).astype(jnp.int32)
+    index = jnp.arange(len(keys), dtype=jnp.int32)
+    rank = (keys[None] < keys[:, None]).sum(axis=1, dtype=jnp.int32) + earlier_equals(keys)
+    return jnp.where(rank[None] == index[:, None], index[None], 0).max(axis=1)
+
+
+def earlier_equals(keys: Array) -> Array:
+    """For each key, how many before it have the same value."""
+    index = jnp.arange(len(keys), dtype=jnp.int32)
+    if len(keys) <= _LONGEST_PAIRWISE:
+        earlier = index[None] < index[:, None]
+        return (earlier & (keys[None] == keys[:, None])).sum(axis=1, dtype=jnp.int32)
+    ordered, order = lax.sort_key_val(keys, index)
+    run_start = lax.cummax(jnp.where(ordered != jnp.roll(ordered, 1), index, 0))
+    return jnp.zeros_like(index).at[order].set(index - run_start)
+
+
+def merge(few: Array, few_keys: Array, many: Array, many_keys: Array) -> Array:
+    """Merge two arrays whose keys ascend."""
+    method = "scan" if lanes.on_cpu() else "scan_unrolled"
+    index = jnp.arange(len(few) + len(many), dtype=jnp.int32)
+    places = index[: len(few)] + jnp.searchsorted(many_keys, few_keys, method=method)
+    inserted = running_sum(put(jnp.zeros_like(index), places, 1))
+    return put(take(many, index - inserted), places, few)
+
+
+def _scatter(
+    table: Array, index: Array, values: Array | int, count: Array | None, add: bool
+) -> Array:
+    size, last = table.shape[-1], table.ndim - 1
+
+    def in_turn(count: Array, index: Array, table: Array, values: Array) -> Array:
+        def visit(i: Array, table: Array) -> Array:
+            place, value = _get(index, i), _get(values, i, last)
+            old = _get(table, place, last)
+            new = jnp.where(place < size, old + value if add else value, old)
+            return _set(table, new, place, last)
+
+        return lax.fori_loop(jnp.int32(0), count, visit, table)
+
+    def in_parallel(_: Array, index: Array, table: Array, values: Array) -> Array:
+        cells = table.at[_every_row(table, index)]
+        return (cells.add if add else cells.set)(values, mode="drop")
+
+    if count is None:
+        # An end that depends on the data also keeps XLA from unrolling a loop of one step, fusing
+        # the write into its readers, and copying the table to allow that.
+        count = extent(index < size)
+    values = jnp.broadcast_to(jnp.asarray(values, table.dtype), (*table.shape[:-1], len(index)))
+    return _by_device(in_turn, in_parallel, count, index.astype(jnp.int32), table, values)
+
+
+def _every_row(table: Array, index: Array) -> tuple[Array, ...]:
+    """The index [..., index] spelled out, so that XLA does not transpose the table to use it."""
+    return jnp.ix_(*map(jnp.arange, table.shape[:-1]), index)
+
+
+def _accumulate(combine: Callable, neutral: int, backwards: bool, count: Array, x: Array) -> Array:
+    """A block a step: adding up what reaches each place takes whole vectors, and no waiting."""
+    size, width = len(x), min(len(x), _BLOCK)
+    reaches = np.tri(width, dtype=bool) if backwards else np.tri(width, dtype=bool).T
+    nothing = jnp.array(neutral, x.dtype)
+
+    def visit(step: Array, out: Array) -> Array:
+        done = jnp.minimum(step * width, size - width)  # the last block overlaps
+        first, previous = (size - width - done, size - done) if backwards else (done, done - 1)
+        block = lax.dynamic_slice_in_dim(x, first, width, allow_negative_indices=False)
+        within = lax.reduce(jnp.where(reaches, block[:, None], nothing), nothing, combine, [0])
+        so_far = combine(within, jnp.where(done > 0, _get(out, previous), nothing))
+        return lax.dynamic_update_slice(out, so_far, [first], allow_negative_indices=False)
+
+    return lax.fori_loop(jnp.int32(0), -(-count // width), visit, jnp.zeros_like(x))
+
+
+def _by_device(
+    in_turn: Callable, in_parallel: Callable, count: Array | None, x: Array, *more: Array
+) -> Array:
+    """Take `count` steps along x, by default all. Under vmap the parallel form is the faster."""
+    args = jnp.int32(len(x) if count is None else count), x, *more
+    if len(x) > _LONGEST_LOOP or not lanes.on_cpu():
+        return in_parallel(*args)
+
+    def batched(_: int, mapped: list[bool], *args: Array) -> tuple[Array, bool]:
+        return jax.vmap(in_parallel, tuple(0 if axis else None for axis in mapped))(*args), True
+
+    walk = jax.custom_batching.custom_vmap(in_turn)
+    walk.def_vmap(batched)
+    return walk(*args)
