@@ -1,0 +1,33 @@
+"""Simulated environments and their delay laws."""
+
+from jaxbandit.envs.delays import (
+    NEVER,
+    Criteo,
+    Empirical,
+    Fixed,
+    Geometric,
+    Lognormal,
+    PacketLoss,
+    Pareto,
+    Student,
+    Uniform,
+    Weibull,
+)
+from jaxbandit.envs.linear import Linear
+from jaxbandit.envs.mailbox import Mailbox
+
+__all__ = [
+    "NEVER",
+    "Criteo",
+    "Empirical",
+    "Fixed",
+    "Geometric",
+    "Linear",
+    "Lognormal",
+    "Mailbox",
+    "PacketLoss",
+    "Pareto",
+    "Student",
+    "Uniform",
+    "Weibull",
+]

@@ -1,0 +1,123 @@
+"""Holds rewards until they are due, at a cost that does not grow with the length of a run."""
+
+import math
+from dataclasses import replace
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit.core.pytree import pytree
+from jaxbandit.core.records import Context, Feedback, Plays, Spec
+from jaxbandit.core.settings import LARGEST_WHOLE, SettingError, static
+from jaxbandit.core.vectors import earlier_equals, put, tally
+
+
+@pytree
+class Mailbox:
+    """A calendar with a page for each tick, listing the decisions whose rewards come then.
+
+    A reward that finds its page full moves to the next page with room. With a window, pages and
+    decisions are reused in a ring: the last page that a reward can need is new in the round that
+    sends it, so it has room for the whole batch.
+    """
+
+    pages: Array  # [ring * slots] decision ids
+    listed: Array  # [ring] how many ids each page holds
+    due: Array  # [ring] how many rewards are due at that tick, wherever they are listed
+    numbers: Array  # [ring * batch, 1 + dim] each decision's reward and row
+    integers: Array  # [ring * batch, 2] its delay and arm id
+    tick: Array
+    overdue: Array
+    clock: Array
+    spec: Spec = static()
+
+    @staticmethod
+    def empty(spec: Spec, slots: int | None = None) -> "Mailbox":
+        """`slots` rewards can arrive in one round: by default six deviations above a batch."""
+        if spec.horizon is None:
+            raise SettingError("a simulated environment needs a spec with a horizon")
+        slots = slots or spec.batch + 6 * math.isqrt(spec.batch) + 1
+        if slots < spec.batch:
+            raise SettingError(f"a batch of {spec.batch} needs as many slots, not {slots}")
+        ring = spec.horizon if spec.window is None else min(spec.horizon, spec.window + 1)
+        if ring * slots >= 2 * LARGEST_WHOLE - slots:
+            raise SettingError(f"{ring:,} rounds of rewards are too many to hold: set a window")
+        zero, counts = jnp.int32(0), jnp.zeros(ring, jnp.int32)
+        return Mailbox(
+            pages=jnp.zeros(ring * slots, jnp.int32),
+            listed=counts,
+            due=counts,
+            numbers=jnp.zeros((ring * spec.batch, 1 + spec.dim), jnp.float32),
+            integers=jnp.zeros((ring * spec.batch, 2), jnp.int32),
+            tick=zero,
+            overdue=zero,
+            clock=zero,
+            spec=spec,
+        )
+
+    def exchange(
+        self, contexts: Context, arms: Array, reward: Array, delay: Array
+    ) -> tuple["Mailbox", Feedback]:
+        """Send this tick's rewards on their way, and deliver those that are due."""
+        batch = self.spec.batch
+        request = jnp.arange(batch, dtype=jnp.int32)
+        played = Plays(
+            valid=jnp.ones(batch, bool),
+            id=self.tick * batch + request,
+            time=jnp.full(batch, self.tick),
+            arm_id=contexts.arm_id[request, arms],
+            shared=contexts.shared,
+            features=contexts.features[request, arms],
+        )
+        return self._send(played, reward, delay)._deliver(played)
+
+    def _send(self, played: Plays, reward: Array, delay: Array) -> "Mailbox":
+        spec, ring, slots = self.spec, len(self.due), len(self.pages) // len(self.due)
+        shown = delay < ring
+        if spec.rewards == "conversions":
+            shown &= reward > 0
+
+        def page_of(wait: Array) -> Array:
+            in_time = shown & (self.tick + wait < spec.horizon)
+            return jnp.where(in_time, (self.tick + wait) % ring, ring)
+
+        # The page delivered last round is wiped now, since XLA writes in place only before reads.
+        wiped = (self.tick[None] - 1) % ring
+        listed, due = put(self.listed, wiped, 0), put(self.due, wiped, 0)
+
+        def place(wait: Array) -> tuple[Array, Array]:
+            page = page_of(wait)
+            return wait, jnp.where(page < ring, listed[page] + earlier_equals(page), 0)
+
+        wait, line = lax.while_loop(
+            lambda placed: (placed[1] >= slots).any(),
+            lambda placed: place(jnp.where(placed[1] >= slots, placed[0] + 1, placed[0])),
+            place(delay),
+        )
+        first = (self.tick % ring * spec.batch, jnp.int32(0))
+        numbers = jnp.concatenate([reward[:, None], played.rows], axis=1)
+        integers = jnp.stack([delay, played.arm_id], axis=1)
+        return replace(
+            self,
+            pages=put(self.pages, page_of(wait) * slots + line, played.id),
+            listed=tally(listed, page_of(wait), 1),
+            due=tally(due, page_of(delay), 1),
+            numbers=lax.dynamic_update_slice(self.numbers, numbers, first),
+            integers=lax.dynamic_update_slice(self.integers, integers, first),
+        )
+
+    def _deliver(self, played: Plays) -> tuple["Mailbox", Feedback]:
+        spec, ring, slots = self.spec, len(self.due), len(self.pages) // len(self.due)
+        page = self.tick % ring
+        valid = jnp.arange(slots) < self.listed[page]
+        ids = jnp.where(valid, lax.dynamic_slice_in_dim(self.pages, page * slots, slots), 0)
+        # Empty slots are zeroed, or they would show an agent rewards that are still on their way.
+        numbers = jnp.where(valid[:, None], self.numbers[ids % len(self.numbers)], 0)
+        delay, arm_id = jnp.where(valid[:, None], self.integers[ids % len(self.integers)], 0).T
+        shared, features = jnp.split(numbers[:, 1:], [spec.shared_dim], axis=1)
+        arrived = Plays(valid, ids, ids // spec.batch, arm_id, shared, features)
+
+        overdue = self.overdue + self.due[page] - self.listed[page]
+        clock = jnp.where(overdue == 0, self.tick + 1, self.clock)
+        mailbox = replace(self, tick=self.tick + 1, overdue=overdue, clock=clock)
+        return mailbox, Feedback(played, arrived, numbers[:, 0], delay, clock)
