@@ -1,0 +1,15 @@
+"""The `jaxbandit` command."""
+
+import typer
+
+from jaxbandit.cli.listing import list_names
+from jaxbandit.cli.run import run
+
+app = typer.Typer(
+    help="Bandits whose rewards come late or never.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(run)
+app.command("list")(list_names)

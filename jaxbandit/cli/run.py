@@ -1,0 +1,130 @@
+"""`jaxbandit run`."""
+
+import csv
+import json
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from jaxbandit import plots
+from jaxbandit.cli.specs import parse
+from jaxbandit.core.settings import SettingError
+from jaxbandit.simulation.hardware import device_name
+from jaxbandit.simulation.labels import distinct
+from jaxbandit.simulation.results import Results
+from jaxbandit.simulation.sweep import sweep
+
+_DEFAULT_AGENTS = ["bootstrap-lin-ts", "otf-lin-ucb", "otf-lin-ts", "greedy", "random"]
+_FORMAT_VERSION = 1  # of summary.json, and of the regret.csv beside it
+
+
+def run(
+    env: Annotated[str, typer.Option(metavar="SPEC", help="The environment.")] = "linear",
+    delay: Annotated[str, typer.Option(metavar="SPEC", help="The law of the delays.")] = "criteo",
+    window: Annotated[
+        int | None, typer.Option(metavar="TICKS", help="Never show later conversions.")
+    ] = None,
+    agent: Annotated[
+        list[str] | None, typer.Option(metavar="SPEC", help="Repeat it to compare. Default: all.")
+    ] = None,
+    horizon: Annotated[int, typer.Option(metavar="ROUNDS", help="The length of a run.")] = 3000,
+    batch: Annotated[int, typer.Option(metavar="N", help="Requests in each round.")] = 1,
+    replicas: Annotated[int, typer.Option(metavar="N", help="Runs of each agent.")] = 20,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds every draw.")] = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: a new folder in results/.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Compare agents in a simulated world. `jaxbandit list` shows what a SPEC can be."""
+    specs = agent or _DEFAULT_AGENTS
+    sizes = {"horizon": horizon, "batch": batch, "replicas": replicas, "seed": seed}
+    title = f"{env}, {delay} delays" + ("" if window is None else f", window {window}")
+    with _mistakes_as_messages():
+        world = parse("environment", env, delay=parse("delay", delay), window=window)
+        agents = dict(zip(distinct(specs), (parse("agent", spec) for spec in specs), strict=True))
+        _require_writable(out or Path("results"))
+        results = sweep(agents, {title: world}, **sizes)  # type: ignore[arg-type]
+
+        settings = {"env": env, "delay": delay, "window": window, **sizes, "device": device_name()}
+        report = {"format_version": _FORMAT_VERSION, **settings, "results": _rows(results)}
+        if as_json:
+            typer.echo(json.dumps(report))
+        else:
+            Console().print(_table(report, title))
+        folder = _save(results, report, out)
+    typer.echo(f"Saved regret.png, regret.csv and summary.json in {folder}", err=True)
+
+
+@contextmanager
+def _mistakes_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except (SettingError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from error
+
+
+def _require_writable(folder: Path) -> None:
+    """Fail now, not after the run, and leave no empty folder behind."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise SettingError(f"cannot write to {folder}: {error.strerror}") from error
+
+
+def _rows(results: Results) -> list[dict[str, Any]]:
+    """The summary with each agent's paired gap to the best. JSON has no NaN, so that is None."""
+    rows = results.summary()
+    best = min(rows, key=lambda row: row["regret_mean"])["agent"]
+    for row in rows:
+        gap = results.difference(row["agent"], best)
+        row.update(gap_mean=float(gap.mean[-1]), gap_se=float(gap.se[-1]))
+        row.update({key: None for key in ("regret_se", "gap_se") if math.isnan(row[key])})
+    return rows
+
+
+def _table(report: dict[str, Any], title: str) -> Table:
+    def estimate(row: dict[str, Any], name: str) -> str:
+        mean, se = row[f"{name}_mean"], row[f"{name}_se"]
+        return f"{mean:,.1f}" + ("" if se is None else f" ± {se:,.1f}")
+
+    headings = ["Regret", "Gap to best", "Compile", "Run"]
+    table = Table(
+        Column("Agent", overflow="fold"),
+        *(Column(heading, justify="right", no_wrap=True) for heading in headings),
+        title=Text(title),
+        caption="{replicas:,} x {horizon:,} rounds on {device}; ± 1 standard error".format(
+            **report
+        ),
+        box=box.SIMPLE_HEAD,
+    )
+    for row in report["results"]:
+        gap = estimate(row, "gap") if row["gap_mean"] else "best"
+        seconds = f"{row['compile_seconds']:.1f} s", f"{row['run_seconds']:.2f} s"
+        table.add_row(Text(row["agent"]), estimate(row, "regret"), gap, *seconds)
+    return table
+
+
+def _save(results: Results, report: dict[str, Any], out: Path | None) -> Path:
+    folder = out or Path("results", f"{datetime.now():%Y%m%d-%H%M%S-%f}")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "summary.json").write_text(json.dumps(report, indent=2) + "\n")
+    rows = results.table()
+    with (folder / "regret.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0].keys())
+        writer.writeheader()
+        writer.writerows(rows)
+    plots.regret(results).savefig(folder / "regret.png")
+    return folder

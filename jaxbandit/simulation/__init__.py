@@ -1,0 +1,1 @@
+"""Rollouts, sweeps and their results."""

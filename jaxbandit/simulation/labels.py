@@ -1,0 +1,53 @@
+"""Names for agents, environments and delay laws, as the command line spells them."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def name_of(cls: type) -> str:
+    """OTFLinUCB becomes otf-lin-ucb."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", cls.__name__).lower()
+
+
+def default_of(field: dataclasses.Field) -> Any:
+    return (
+        field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    )
+
+
+def label_of(thing: Any) -> str:
+    """The name, then each setting that differs from its default."""
+    settings = []
+    for field in dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else []:
+        text, default = _spell(getattr(thing, field.name)), default_of(field)
+        if default is dataclasses.MISSING:
+            settings.append(text)
+        elif text != _spell(default):
+            settings.append(f"{field.name}={text}")
+    return name_of(type(thing)) + (":" + ",".join(settings) if settings else "")
+
+
+def labelled(things: Any) -> dict[str, Any]:
+    """One thing, a sequence of them or a mapping from labels, as a mapping from distinct labels."""
+    if isinstance(things, Mapping):
+        return {str(label): thing for label, thing in things.items()}
+    things = things if isinstance(things, Sequence) and not isinstance(things, str) else [things]
+    return dict(zip(distinct([label_of(thing) for thing in things]), things, strict=True))
+
+
+def distinct(labels: Sequence[str]) -> list[str]:
+    """Number the repeats."""
+    repeats = [labels[:index].count(label) for index, label in enumerate(labels)]
+    return [f"{a} ({n + 1})" if n else a for a, n in zip(labels, repeats, strict=True)]
+
+
+def _spell(value: Any) -> str:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return label_of(value)
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return f"[{value.size} values]" if np.ndim(value) and hasattr(value, "size") else str(value)

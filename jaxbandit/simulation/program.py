@@ -1,0 +1,138 @@
+"""Compiles a run for a chunk of lanes. A lane is one replica of one agent's settings."""
+
+import re
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from jaxbandit.core import lanes
+from jaxbandit.core.protocols import Agent, Environment
+from jaxbandit.core.records import Spec
+from jaxbandit.simulation import hardware
+from jaxbandit.simulation.rollout import Footprint, Run, begin, play_round
+
+# XLA can compile a whole loop to one native CPU kernel, which runs several times faster than its
+# usual sequence of small kernels and stays on one core. These operations rule that out.
+_NOT_NATIVE = re.compile(r"stablehlo\.(scatter|sort|custom_call|fft|convolution|rng)")
+_NATIVE_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 2}
+if jax.__version_info__ >= (0, 10):
+    _NATIVE_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
+_NATIVE_ROUND_BYTES = 16_000  # larger rounds gain more from BLAS than they lose between kernels
+_NATIVE_LANES, _NATIVE_CHUNK_BYTES = 16, 8_000_000
+_VMAP_LANES, _VMAP_CACHE_BYTES = 64, 256_000
+
+
+class Chunk(NamedTuple):
+    """What stays the same while some lanes run. Each field but `env` has a row for each lane."""
+
+    seed: Any
+    replica: Any
+    agent: Agent
+    env: Environment
+
+
+class Program(NamedTuple):
+    start: Any  # chunk -> carry
+    advance: Any  # (chunk, carry, lanes in use, first round, end round) -> carry
+    width: int  # lanes in a chunk
+    memory: int  # bytes that a chunk takes
+
+
+def build(
+    agent: Agent, env: Environment, spec: Spec, stride: int, footprint: Footprint, share: int
+) -> Program:
+    """A program that fits in memory, for a worker that has `share` lanes to run.
+
+    It records regret summed over `stride` rounds at a time. Equal shapes reuse a program.
+    """
+    leaves, structure = jax.tree.flatten(jax.eval_shape(lambda *given: given, agent, env))
+    compiled = partial(_compile, structure, tuple(leaves), spec, stride)
+    width = max(1, hardware.device_memory() // footprint.peak)
+    if lanes.on_cpu():
+        if footprint.round <= _NATIVE_ROUND_BYTES:
+            fitting = _NATIVE_CHUNK_BYTES // (footprint.world + footprint.agent)
+            if program := compiled(max(1, min(_NATIVE_LANES, fitting)), native=True):
+                return program
+        cached = _VMAP_CACHE_BYTES // (footprint.agent + footprint.round)
+        width = max(1, min(width, cached, _VMAP_LANES))
+    chunks = -(-share // width)
+    while True:
+        program = compiled(-(-share // chunks), native=False)
+        assert program is not None
+        if program.width == 1 or program.memory <= hardware.device_memory():
+            return program
+        chunks *= 2
+
+
+@lru_cache(maxsize=64)
+def _compile(
+    structure: Any, leaves: tuple, spec: Spec, stride: int, width: int, native: bool
+) -> Program | None:
+    """Native lanes run in turn; the others under vmap. None if a native kernel is ruled out."""
+    agent, env = jax.tree.unflatten(structure, leaves)
+    agents = jax.tree.map(lambda a: jax.ShapeDtypeStruct((width, *a.shape), a.dtype), agent)
+    numbers = jax.ShapeDtypeStruct((width,), jnp.uint32)
+    chunk, count = Chunk(numbers, numbers, agents, env), jax.ShapeDtypeStruct((), jnp.int32)
+
+    def over_lanes(work: Any, chunk: Chunk, *more: Any) -> Any:
+        def lane(seed: Array, replica: Array, agent: Agent, *more: Any) -> Any:
+            return work(jax.random.fold_in(jax.random.key(seed), replica), agent, chunk.env, *more)
+
+        rows = (*chunk[:3], *more)
+        if native and width > 1:
+            return lax.map(lambda row: lane(*row), rows)
+        return lanes.map_over(lane, *rows)
+
+    def start(chunk: Chunk) -> Any:
+        return over_lanes(partial(_start, spec, stride), chunk)
+
+    def advance(chunk: Chunk, carry: Any, used: Array, first: Array, end: Array) -> Any:
+        def lane(key: Array, agent: Agent, env: Environment, carry: Any, index: Array) -> Any:
+            last = jnp.where(index < used, end, first) if native else end
+            return lax.fori_loop(
+                first, last, partial(_record, spec, stride, key, agent, env), carry
+            )
+
+        return over_lanes(lane, chunk, carry, jnp.arange(width))
+
+    def one_kernel(*args: Any) -> Any:
+        return set_xla_metadata(
+            jax.jit(advance)(*args), xla_cpu_small_call="true", inlineable="false"
+        )
+
+    starter = jax.jit(start).lower(chunk)
+    carry = jax.eval_shape(start, chunk)
+    lowered = jax.jit(one_kernel if native else advance, donate_argnums=1).lower(
+        chunk, carry, count, count, count
+    )
+    if native and _NOT_NATIVE.search(lowered.as_text()):
+        return None
+    try:
+        compiled = lowered.compile(_NATIVE_OPTIONS if native else None)
+    except jax.errors.JaxRuntimeError:
+        if native:  # which operations a native kernel supports varies with the version of XLA
+            return None
+        raise
+    scratch = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
+    return Program(starter.compile(), compiled, width, hardware.size_of(carry) + scratch)
+
+
+def _start(
+    spec: Spec, stride: int, key: Array, agent: Agent, env: Environment
+) -> tuple[Run, Array]:
+    assert spec.horizon is not None
+    return begin(key, agent, env, spec), jnp.zeros(-(-spec.horizon // stride), jnp.float32)
+
+
+def _record(
+    spec: Spec, stride: int, key: Array, agent: Agent, env: Environment, index: Array, carry: Any
+) -> tuple[Run, Array]:
+    run, (_, truth) = play_round(key, agent, env, spec, carry[0], index)
+    point = index // stride
+    return run, lax.dynamic_update_index_in_dim(
+        carry[1], carry[1][point] + truth.regret.sum(), point, 0
+    )

@@ -1,0 +1,126 @@
+"""One agent in one environment: the pure loop that everything else runs."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit.core.lanes import map_over
+from jaxbandit.core.protocols import Agent, Environment
+from jaxbandit.core.records import Info, Spec, Truth
+from jaxbandit.core.settings import LARGEST_WHOLE, SettingError, check_whole
+from jaxbandit.simulation import hardware
+
+
+class Rollout(NamedTuple):
+    """What happened in one run."""
+
+    regret: Array  # [horizon] cumulative; NaN from the first illegal choice on
+    arm: Array  # [horizon, batch] the chosen slots
+    reward: Array  # [horizon, batch] whether or not it was ever shown
+    delay: Array  # [horizon, batch]
+    info: Info  # summed over the run
+    state: Any  # the agent's, at the end
+
+
+class Run(NamedTuple):
+    """A run between two rounds."""
+
+    world: Any
+    agent: Any
+    info: Info
+
+
+class Footprint(NamedTuple):
+    """The bytes in one replica's states, and in one round's requests."""
+
+    world: int
+    agent: int
+    round: int
+
+    @property
+    def peak(self) -> int:
+        """An estimate that allows for working copies."""
+        return 2 * self.world + 8 * (self.agent + self.round)
+
+    @staticmethod
+    def require(needed: int) -> None:
+        advice = "Lower the horizon, the batch, the arms or the features, or set a window."
+        hardware.require_memory(needed, hardware.device_memory(), "one replica", advice)
+
+
+def simulate(key: Array, agent: Agent, env: Environment, horizon: int, batch: int = 1) -> Rollout:
+    """Play `horizon` rounds of `batch` requests. Pure, so it goes inside jit, scan or vmap.
+
+    The same key gives every agent the same requests, luck and delays.
+    """
+    return _simulate(key, agent, env, checked_spec([agent], env, horizon, batch))
+
+
+def checked_spec(agents: list[Agent], env: Environment, horizon: int, batch: int) -> Spec:
+    """The environment's spec for a run, or an error that says why there can be no such run."""
+    roles = [("environment", env, "observe"), *(("agent", agent, "select") for agent in agents)]
+    for role, given, method in roles:
+        if isinstance(given, type) or not hasattr(given, method):
+            raise SettingError(f"{given!r} is no {role}: pass an instance with a {method} method")
+        if jax.tree_util.all_leaves([given]):
+            raise SettingError(f"decorate {type(given).__name__} with @jaxbandit.pytree")
+    horizon, batch = check_whole("horizon", horizon), check_whole("batch", batch)
+    if horizon * batch >= LARGEST_WHOLE:
+        raise SettingError(
+            f"horizon x batch must be below {LARGEST_WHOLE:,} decisions, not {horizon * batch:,}"
+        )
+    return env.spec(horizon, batch)
+
+
+def checked_footprint(agent: Agent, env: Environment, spec: Spec) -> Footprint:
+    """Measure a run from its shapes alone, and refuse it if one replica cannot fit."""
+
+    def parts(agent: Agent, env: Environment) -> tuple:
+        run = begin(jax.random.key(0), agent, env, spec)
+        return run.world, run.agent, env.observe(jax.random.key(0), run.world)
+
+    world, state, request = map(hardware.size_of, jax.eval_shape(parts, agent, env))
+    footprint = Footprint(world, state, spec.batch * request)
+    footprint.require(footprint.peak)
+    return footprint
+
+
+@jax.jit
+def _simulate(key: Array, agent: Agent, env: Environment, spec: Spec) -> Rollout:
+    checked_footprint(agent, env, spec)
+    end, (arms, truth) = lax.scan(
+        partial(play_round, key, agent, env, spec),
+        begin(key, agent, env, spec),
+        jnp.arange(spec.horizon, dtype=jnp.int32),
+    )
+    regret = jnp.cumsum(truth.regret.sum(axis=1))
+    return Rollout(regret, arms, truth.reward, truth.delay, end.info, end.agent)
+
+
+def begin(key: Array, agent: Agent, env: Environment, spec: Spec) -> Run:
+    """The run before its first round."""
+    world_key, agent_key = jax.random.split(jax.random.fold_in(key, LARGEST_WHOLE))
+    nothing = jax.tree.map(jnp.int32, Info())
+    return Run(env.init(world_key, spec), agent.init(agent_key, spec), nothing)
+
+
+def play_round(
+    key: Array, agent: Agent, env: Environment, spec: Spec, run: Run, index: Array
+) -> tuple[Run, tuple[Array, Truth]]:
+    """Round `index`. Its draws depend on the run's key and on `index` alone."""
+    keys = jax.random.split(jax.random.fold_in(key, index), 2 + 2 * spec.batch)
+    step_key, update_key, observe_keys, select_keys = keys[0], keys[1], keys[2::2], keys[3::2]
+
+    contexts = map_over(lambda key: env.observe(key, run.world), observe_keys)
+    arms = map_over(lambda key, c: agent.select(key, run.agent, c).arm, select_keys, contexts)
+    world, feedback, truth = env.step(step_key, run.world, contexts, arms)
+    state, info = agent.update(update_key, run.agent, feedback)
+
+    legal = (contexts.mask & (arms[:, None] == jnp.arange(spec.arms)[None])).any(axis=1)
+    truth = truth._replace(regret=jnp.where(legal, truth.regret, jnp.nan))
+    info = info._replace(illegal=(~legal).sum())
+    totals = jax.tree.map(lambda total, count: total + jnp.int32(count), run.info, info)
+    return Run(world, state, totals), (arms, truth)
