@@ -31,6 +31,6 @@ class Recent(NamedTuple):
         return Recent(jnp.zeros((m, *shape), jnp.float32), zeros, jnp.int32(0), zeros)
 
     def push(self, value: Array) -> "Recent":
-        m, rounds = len(self.values), self.rounds + 1
+        m, rounds, value = len(self.values), self.rounds + 1, value.astype(jnp.float32)
         values = lax.dynamic_update_index_in_dim(self.values, value, self.rounds % m, 0)
         return Recent(values, self.total + (value - self.oldest), rounds, values[rounds % m])

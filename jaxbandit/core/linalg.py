@@ -1,8 +1,10 @@
 """Linear algebra that stays sound in float32, on every device."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.scipy.linalg import solve_triangular
 
 from jaxbandit.core import lanes
 
@@ -30,29 +32,30 @@ def moments(columns: Array, weight: Array) -> tuple[Array, Array]:
     return first, (columns[:, None] * columns[None] * weight[None, None]).sum(axis=-1)
 
 
-def inverse_gram(matrix: Array) -> Array:
-    """Invert a Gram matrix, even a singular one, whatever the scales of its features."""
+def gram_solver(matrix: Array) -> Callable[[Array], Array]:
+    """A function that solves `matrix @ x = b`, at any scales of the features, even if collinear."""
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     diagonal = (matrix * identity).sum(axis=1)
     unit = jnp.where(diagonal > 0, lax.rsqrt(diagonal), 0)
-    scale = jnp.outer(unit, unit)
-    inverse = _inverse_of_definite(matrix * scale + _RELATIVE_RIDGE * identity)
+    whiten = _inverse_cholesky(matrix * jnp.outer(unit, unit) + _RELATIVE_RIDGE * identity)
     # A step of iterated Tikhonov squares the ridge's bias.
-    return (inverse + _RELATIVE_RIDGE * dot(inverse, inverse)) * scale
+    refine = identity + _RELATIVE_RIDGE * dot(whiten, whiten.T)
+    # The two factors stay apart: their product would round away the well-determined directions.
+    inward = whiten * unit[None]
+    outward = dot(inward.T, refine)
+    return lambda b: dot(outward, dot(inward, b))
 
 
-def _inverse_of_definite(matrix: Array) -> Array:
+def _inverse_cholesky(matrix: Array) -> Array:
     dim = len(matrix)
-    identity = jnp.eye(dim, dtype=matrix.dtype)
+    identity, row = jnp.eye(dim, dtype=matrix.dtype), jnp.arange(dim)[:, None]
     if dim > _SMALL_DIM:
-        return cho_solve((jnp.linalg.cholesky(matrix), True), identity)
+        return solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
 
     def eliminate(k: Array, table: Array) -> Array:
-        # Gauss-Jordan, which needs no pivoting on a positive definite matrix.
-        row = table[k] / table[k, k]
-        return jnp.where(
-            jnp.arange(dim)[:, None] == k, row[None], table - jnp.outer(table[:, k], row)
-        )
+        pivot = table[k][None] * lax.rsqrt(table[k, k])
+        below = table - pivot[:, :dim].T * pivot
+        return jnp.where(row < k, table, jnp.where(row == k, pivot, below))
 
     return lax.fori_loop(0, dim, eliminate, jnp.hstack([matrix, identity]))[:, dim:]
 

@@ -3,7 +3,6 @@
 import dataclasses
 import numbers
 import operator
-from functools import partial
 from typing import Any
 
 import jax
@@ -25,12 +24,19 @@ class SettingError(ValueError):
     """A setting or an input that cannot be used. The message names it."""
 
 
-def real(default: Any = REQUIRED, *, integral: bool = False, **bounds: float) -> Any:
+def real(default: Any = REQUIRED, *, integral: bool = False, ndim: int = 0, **bounds: float) -> Any:
     """A real-valued setting: a leaf, so changing it compiles nothing.
 
     Bounds are `above`, `at_least`, `below` and `at_most`.
     """
-    check = partial(check_real, integral=integral, **bounds)
+
+    def check(name: str, value: Any) -> Any:
+        value = check_real(name, value, integral=integral, **bounds)
+        if np.ndim(value) != ndim:
+            wanted = "a list of numbers" if ndim else "one number (jaxbandit.grid tries several)"
+            raise SettingError(f"{name} must be {wanted}, not of shape {np.shape(value)}")
+        return value
+
     return dataclasses.field(default=default, metadata={"check": check})
 
 

@@ -142,10 +142,10 @@ class Criteo:
 class Empirical:
     """Drawn with replacement from delays of your own, rounded down."""
 
-    delays: Array = real(at_least=0)
+    delays: Array | np.ndarray = real(at_least=0, ndim=1)
 
     def __post_init__(self) -> None:
-        if np.ndim(self.delays) != 1 or np.size(self.delays) == 0:
+        if np.size(self.delays) == 0:
             raise SettingError("Empirical: delays must be a list of one or more numbers")
 
     def sample(self, key: Array, size: int) -> Array:

@@ -73,12 +73,13 @@ class Mailbox:
 
     def _send(self, played: Plays, reward: Array, delay: Array) -> "Mailbox":
         spec, ring, slots = self.spec, len(self.due), len(self.pages) // len(self.due)
-        shown = delay < ring
+        assert spec.horizon is not None
+        shown, rounds_left = delay < ring, spec.horizon - self.tick
         if spec.rewards == "conversions":
             shown &= reward > 0
 
         def page_of(wait: Array) -> Array:
-            in_time = shown & (self.tick + wait < spec.horizon)
+            in_time = shown & (wait < rounds_left)
             return jnp.where(in_time, (self.tick + wait) % ring, ring)
 
         # The page delivered last round is wiped now, since XLA writes in place only before reads.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core.linalg import dot, inverse_gram, moments
+from jaxbandit.core.linalg import dot, gram_solver, moments
 from jaxbandit.core.pytree import pytree
 from jaxbandit.models.em import Fitter
 from jaxbandit.models.log import Converted, Rows
@@ -37,13 +37,13 @@ class Linear:
     def bind(self, summary: tuple[Array, Array], pending: Rows) -> Fitter:
         seen, gram = summary
         # A pending row's weights as a 1 and as a 0 add up to its own, so the Gram matrix is fixed.
-        inverse = inverse_gram(gram + moments(pending.columns, pending.weight)[1])
+        solve = gram_solver(gram + moments(pending.columns, pending.weight)[1])
 
         def refit(_: LinearRate, converts: Array) -> LinearRate:
-            return LinearRate(dot(inverse, seen + dot(pending.columns, pending.weight * converts)))
+            return LinearRate(solve(seen + dot(pending.columns, pending.weight * converts)))
 
         return Fitter(
-            start=LinearRate(dot(inverse, seen)),
+            start=LinearRate(solve(seen)),
             refit=refit,
             on_pending=lambda rate: rate(pending.columns.T),
             on_converted=lambda rate, rows: rate(rows.columns.T),

@@ -43,7 +43,8 @@ class Log:
         for name, column in {"time": time, "converted": converted, "weight": weight}.items():
             if np.shape(column) != (rows,):
                 raise SettingError(f"{name} must have shape ({rows},), not {np.shape(column)}")
-        flags = 1 * (converted if isinstance(converted, jax.Array) else np.asarray(converted))
+        flags = converted if isinstance(converted, jax.Array) else np.asarray(converted)
+        flags = flags.astype(np.int32) if flags.dtype == bool else flags
         return Log(
             jnp.asarray(check_real("features", features)).T,
             jnp.asarray(check_real("time", time, at_least=0)),

@@ -1,6 +1,7 @@
 """Regret curves."""
 
 import math
+import textwrap
 from typing import TYPE_CHECKING
 
 from jaxbandit.simulation.results import Results
@@ -28,7 +29,7 @@ def regret(results: Results) -> "Figure":
             lap, colour = divmod(index, len(_COLOURS))
             axes.plot(rounds, mean, _DASHES[lap % len(_DASHES)], color=_COLOURS[colour])
             axes.fill_between(rounds, mean - se, mean + se, color=_COLOURS[colour], alpha=0.2, lw=0)
-        axes.set_title(env, fontsize="medium", parse_math=False, wrap=True)
+        axes.set_title(textwrap.fill(env, 60), fontsize="medium", parse_math=False)
         axes.set(xlabel="Round", ylabel="Cumulative regret", xlim=(0, results.rounds[-1]))
         axes.set_ylim(bottom=0)
         axes.spines[["top", "right"]].set_visible(False)

@@ -1,6 +1,5 @@
 """One agent in one environment: the pure loop that everything else runs."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -92,7 +91,7 @@ def checked_footprint(agent: Agent, env: Environment, spec: Spec) -> Footprint:
 def _simulate(key: Array, agent: Agent, env: Environment, spec: Spec) -> Rollout:
     checked_footprint(agent, env, spec)
     end, (arms, truth) = lax.scan(
-        partial(play_round, key, agent, env, spec),
+        lambda run, index: play_round(key, agent, env, spec, run, index),
         begin(key, agent, env, spec),
         jnp.arange(spec.horizon, dtype=jnp.int32),
     )

@@ -1,0 +1,59 @@
+import json
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+from jaxbandit.core import lanes
+from jaxbandit.simulation import program
+
+# Parallel test processes share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("JAXBANDIT_TEST_DATA")
+    if not folder:
+        pytest.skip("JAXBANDIT_TEST_DATA does not name the folder of reference data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def reference(data):
+    return json.loads((data / "reference.json").read_text())
+
+
+@pytest.fixture(scope="class", params=["this device's form", "the accelerator form"])
+def form(request):
+    """Run a test twice, so that a CPU checks the code that a GPU would run."""
+    if request.param == "this device's form":
+        yield
+        return
+    if not lanes.on_cpu():
+        pytest.skip("this device runs the accelerator form already")
+
+    def forget():
+        jax.clear_caches()
+        program._compile.cache_clear()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lanes, "on_cpu", lambda: False)
+        forget()
+        yield
+    forget()
+
+
+@pytest.fixture
+def compiles():
+    """A list that gains an entry whenever XLA compiles."""
+    seen, listening = [], [True]
+
+    def listen(event, *_, **__):
+        if listening and event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    listening.clear()

@@ -1,0 +1,97 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import jaxbandit as jb
+from jaxbandit.cli import app
+from jaxbandit.cli.specs import parse
+from jaxbandit.simulation.labels import label_of
+
+SMALL = "run --horizon 30 --agent greedy"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def invoke(line):
+    return CliRunner().invoke(app, line.split())
+
+
+def test_json_is_the_python_result_in_agent_order():
+    options = "--env linear:3,arms=4 --delay weibull:5,0.8 --window 9 --batch 2 --replicas 3"
+    result = invoke(f"{SMALL} --agent Random --agent greedy {options} --seed 5 --out out --json")
+    report = json.loads(result.stdout)
+    env = jb.envs.Linear(dim=3, arms=4, delay=jb.envs.Weibull(5, 0.8), window=9)
+    agents = [jb.agents.Greedy(), jb.agents.Random(), jb.agents.Greedy()]
+    expected = jb.sweep(agents, env, 30, batch=2, replicas=3, seed=5).summary()
+    assert [row["agent"] for row in report["results"]] == ["greedy", "Random", "greedy (2)"]
+    for row, same in zip(report["results"], expected, strict=True):
+        assert (row["regret_mean"], row["regret_se"]) == (same["regret_mean"], same["regret_se"])
+        assert min(row["compile_seconds"], row["run_seconds"]) > 0
+    assert json.loads(Path("out/summary.json").read_text()) == report
+    rows = list(csv.DictReader(Path("out/regret.csv").read_text().splitlines()))
+    assert float(rows[-1]["regret_mean"]) == pytest.approx(expected[-1]["regret_mean"])
+
+
+def test_by_default_it_prints_a_table_and_never_overwrites_a_run():
+    for _ in range(2):
+        result = invoke(SMALL)
+        assert all(word in result.stdout for word in ["linear, criteo delays", "greedy", "±"])
+    assert [plot.read_bytes()[1:4] for plot in Path().glob("results/*/regret.png")] == [b"PNG"] * 2
+
+
+def test_one_replica_has_no_standard_error():
+    assert (
+        json.loads(invoke(f"{SMALL} --replicas 1 --json").stdout)["results"][0]["regret_se"] is None
+    )
+
+
+def test_a_file_name_stays_text():
+    Path("[bold]$\\x$.txt").write_text("1\n2\n")
+    result = invoke(f"{SMALL} --delay empirical:[bold]$\\x$.txt")
+    assert result.exit_code == 0
+    assert "[bold]" in result.stdout
+
+
+def test_every_listed_spec_parses():
+    listing = json.loads(invoke("list --json").stdout)
+    assert [len(listing[kind]) for kind in ("agents", "environments", "delays")] == [5, 1, 10]
+    for kind in ("agent", "environment"):
+        for entry in listing[f"{kind}s"]:
+            assert label_of(parse(kind, entry["spec"])) == entry["name"]
+            assert entry["spec"] in invoke("list").stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--agent gredy", "unknown agent 'gredy'. Did you mean 'greedy'?"),
+        ("--env moon", "unknown environment 'moon'"),
+        ("--delay geometric", "lacks its mean: the form is geometric:MEAN"),
+        ("--delay geometric:-5", "mean must be at least 1, not -5"),
+        ("--delay geometric:nan", "mean must be finite"),
+        ("--delay geometric:soon", "mean must be a number, not 'soon'"),
+        ("--delay criteo:1", "too many settings"),
+        ("--delay empirical", "needs a file"),
+        ("--delay empirical:absent.txt", "cannot read absent.txt"),
+        ("--agent greedy:ridge=0", "ridge must be above 0"),
+        ("--agent greedy:5,m=6", "sets m twice"),
+        ("--agent otf-lin-ucb:n=5", "unknown otf-lin-ucb setting 'n'"),
+        ("--env linear:theta=wild", "theta must be fixed or random"),
+        ("--horizon 0", "horizon must be at least 1, not 0"),
+        ("--window -1", "window must be at least 0"),
+        ("--env linear:arms=1e7,dim=1e4", "not enough memory"),
+        ("--replicas 1000000000", "not enough memory"),
+        (f"--out {__file__}/below", "cannot write to"),
+    ],
+)
+def test_mistakes_get_a_message_and_leave_nothing_behind(options, message):
+    result = invoke(f"run {options} --json")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert not list(Path().iterdir())

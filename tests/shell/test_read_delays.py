@@ -1,0 +1,42 @@
+import pytest
+
+import jaxbandit as jb
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        (tmp_path / "delays.csv").write_bytes(content)
+        return jb.logs.read_delays(tmp_path / "delays.csv").tolist()
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"0\n12.5\n300",
+        b"\xef\xbb\xbf0\r\n12.5\r\n300\r\n",
+        b"Export of 2026-03-01\n\nDelay\n0\n\n 12.5 \n3e2\n\n",
+        b'"delay";;\n"0";;\n;;\n"12.5";;\n"300";;\n',
+    ],
+)
+def test_files_as_people_save_them(read, content):
+    assert read(content) == [0, 12.5, 300]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"delay\n3\n-1\n", "line 3: '-1' is no delay"),
+        (b"12,5\n3\n", "line 1: '12,5' is no delay"),
+        (b"id,delay\n1,5\n", "line 2: '1,5'.*one column"),
+        (b"3\nNA\n", "line 2: 'NA'"),
+        (b"nan\n3\n", "line 1: 'nan'"),
+        (b"delay\n", "holds no delays"),
+        ("3\n4\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_unclear_files_are_named(read, content, message):
+    with pytest.raises(jb.SettingError, match=message):
+        read(content)
