@@ -38,7 +38,7 @@ class History:
         old = jnp.where(converts, arrived.id, capacity)
         history = replace(
             self,
-            columns=put(self.columns, new, played.rows.T),
+            columns=put(self.columns, new, played.rows.T, axis=-1),
             time=put(self.time, new, played.time),
             delay=put(self.delay, old, feedback.delay),
         )

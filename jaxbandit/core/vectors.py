@@ -7,6 +7,7 @@ it to a single native kernel.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -37,17 +38,38 @@ def running_product_from_end(x: Array) -> Array:
 
 def take(table: Array, index: Array) -> Array:
     """table[..., index], where an index past either end reads that end."""
-    return table.at[_every_row(table, index)].get(mode="clip", wrap_negative_indices=False)
+    return table.at[_cells(table, index, -1)].get(mode="clip", wrap_negative_indices=False)
 
 
-def put(table: Array, index: Array, values: Array | int) -> Array:
-    """Set table[..., index] to `values`, skipping any index past the end."""
-    return _scatter(table, index, values, None, add=False)
+def fetch(table: Array, index: Array) -> Array:
+    """A few rows of a large table, with zeros for any index past the end."""
+    if len(index) == 1 and lanes.on_cpu():
+        # XLA would lift a lone read out of its loop, and then judge the loop around it too heavy
+        # for a native kernel.
+        return fetch(table, jnp.append(index, len(table)))[:1]
+    size, shape = len(table), (len(index), *table.shape[1:])
+
+    def in_turn(count: Array, index: Array, table: Array) -> Array:
+        def visit(i: Array, rows: Array) -> Array:
+            place = _get(index, i)
+            return _set(rows, jnp.where(place < size, _get(table, place), 0), i, 0)
+
+        return lax.fori_loop(jnp.int32(0), count, visit, jnp.zeros(shape, table.dtype))
+
+    def in_parallel(_: Array, index: Array, table: Array) -> Array:
+        return table.at[index].get(mode="fill", fill_value=0)
+
+    return _by_device(in_turn, in_parallel, extent(index < size), index, table)
+
+
+def put(table: Array, index: Array, values: Array | int, axis: Literal[0, -1] = 0) -> Array:
+    """Set the rows (or columns) at `index` to `values`, skipping any index past the end."""
+    return _scatter(table, index, values, None, axis, add=False)
 
 
 def tally(table: Array, index: Array, values: Array | int, count: Array | None = None) -> Array:
-    """Add `values` to table[..., index] likewise. Values from `count` on must be 0."""
-    return _scatter(table, index, values, count, add=True)
+    """Add `values` to the rows at `index` likewise. Values from `count` on must be 0."""
+    return _scatter(table, index, values, count, 0, add=True)
 
 
 def true_places(flags: Array, count: Array) -> Array:
@@ -105,34 +127,35 @@ def merge(few: Array, few_keys: Array, many: Array, many_keys: Array) -> Array:
 
 
 def _scatter(
-    table: Array, index: Array, values: Array | int, count: Array | None, add: bool
+    table: Array, index: Array, values: Array | int, count: Array | None, axis: int, add: bool
 ) -> Array:
-    size, last = table.shape[-1], table.ndim - 1
+    axis, shape = axis % table.ndim, list(table.shape)
+    size, shape[axis] = shape[axis], len(index)
 
     def in_turn(count: Array, index: Array, table: Array, values: Array) -> Array:
         def visit(i: Array, table: Array) -> Array:
-            place, value = _get(index, i), _get(values, i, last)
-            old = _get(table, place, last)
+            place, value = _get(index, i), _get(values, i, axis)
+            old = _get(table, place, axis)
             new = jnp.where(place < size, old + value if add else value, old)
-            return _set(table, new, place, last)
+            return _set(table, new, place, axis)
 
         return lax.fori_loop(jnp.int32(0), count, visit, table)
 
     def in_parallel(_: Array, index: Array, table: Array, values: Array) -> Array:
-        cells = table.at[_every_row(table, index)]
+        cells = table.at[_cells(table, index, axis)]
         return (cells.add if add else cells.set)(values, mode="drop")
 
     if count is None:
         # An end that depends on the data also keeps XLA from unrolling a loop of one step, fusing
         # the write into its readers, and copying the table to allow that.
         count = extent(index < size)
-    values = jnp.broadcast_to(jnp.asarray(values, table.dtype), (*table.shape[:-1], len(index)))
+    values = jnp.broadcast_to(jnp.asarray(values, table.dtype), shape)
     return _by_device(in_turn, in_parallel, count, index.astype(jnp.int32), table, values)
 
 
-def _every_row(table: Array, index: Array) -> tuple[Array, ...]:
-    """The index [..., index] spelled out, so that XLA does not transpose the table to use it."""
-    return jnp.ix_(*map(jnp.arange, table.shape[:-1]), index)
+def _cells(table: Array, index: Array, axis: int) -> tuple[Array, ...]:
+    """`index` along `axis`, with the axes before it spelled out so that XLA transposes nothing."""
+    return jnp.ix_(*map(jnp.arange, table.shape[:axis]), index)
 
 
 def _accumulate(combine: Callable, neutral: int, backwards: bool, count: Array, x: Array) -> Array:

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Feedback, Plays, Spec
 from jaxbandit.core.settings import LARGEST_WHOLE, SettingError, static
-from jaxbandit.core.vectors import earlier_equals, put, tally
+from jaxbandit.core.vectors import earlier_equals, fetch, put, tally
 
 
 @pytree
@@ -22,8 +22,7 @@ class Mailbox:
     """
 
     pages: Array  # [ring * slots] decision ids
-    listed: Array  # [ring] how many ids each page holds
-    due: Array  # [ring] how many rewards are due at that tick, wherever they are listed
+    counts: Array  # [ring, 2] the ids on each page, and the rewards due then wherever listed
     numbers: Array  # [ring * batch, 1 + dim] each decision's reward and row
     integers: Array  # [ring * batch, 2] its delay and arm id
     tick: Array
@@ -42,11 +41,10 @@ class Mailbox:
         ring = spec.horizon if spec.window is None else min(spec.horizon, spec.window + 1)
         if ring * slots >= 2 * LARGEST_WHOLE - slots:
             raise SettingError(f"{ring:,} rounds of rewards are too many to hold: set a window")
-        zero, counts = jnp.int32(0), jnp.zeros(ring, jnp.int32)
+        zero = jnp.int32(0)
         return Mailbox(
             pages=jnp.zeros(ring * slots, jnp.int32),
-            listed=counts,
-            due=counts,
+            counts=jnp.zeros((ring, 2), jnp.int32),
             numbers=jnp.zeros((ring * spec.batch, 1 + spec.dim), jnp.float32),
             integers=jnp.zeros((ring * spec.batch, 2), jnp.int32),
             tick=zero,
@@ -72,7 +70,7 @@ class Mailbox:
         return self._send(played, reward, delay)._deliver(played)
 
     def _send(self, played: Plays, reward: Array, delay: Array) -> "Mailbox":
-        spec, ring, slots = self.spec, len(self.due), len(self.pages) // len(self.due)
+        spec, ring, slots = self.spec, len(self.counts), len(self.pages) // len(self.counts)
         assert spec.horizon is not None
         shown, rounds_left = delay < ring, spec.horizon - self.tick
         if spec.rewards == "conversions":
@@ -83,42 +81,42 @@ class Mailbox:
             return jnp.where(in_time, (self.tick + wait) % ring, ring)
 
         # The page delivered last round is wiped now, since XLA writes in place only before reads.
-        wiped = (self.tick[None] - 1) % ring
-        listed, due = put(self.listed, wiped, 0), put(self.due, wiped, 0)
+        counts = put(self.counts, (self.tick[None] - 1) % ring, 0)
 
         def place(wait: Array) -> tuple[Array, Array]:
             page = page_of(wait)
-            return wait, jnp.where(page < ring, listed[page] + earlier_equals(page), 0)
+            return wait, jnp.where(page < ring, fetch(counts, page)[:, 0] + earlier_equals(page), 0)
 
         wait, line = lax.while_loop(
             lambda placed: (placed[1] >= slots).any(),
             lambda placed: place(jnp.where(placed[1] >= slots, placed[0] + 1, placed[0])),
             place(delay),
         )
-        first = (self.tick % ring * spec.batch, jnp.int32(0))
+        counts = tally(counts, page_of(wait), jnp.array([1, 0]))
+        stored = played.id % len(self.numbers)
         numbers = jnp.concatenate([reward[:, None], played.rows], axis=1)
         integers = jnp.stack([delay, played.arm_id], axis=1)
         return replace(
             self,
             pages=put(self.pages, page_of(wait) * slots + line, played.id),
-            listed=tally(listed, page_of(wait), 1),
-            due=tally(due, page_of(delay), 1),
-            numbers=lax.dynamic_update_slice(self.numbers, numbers, first),
-            integers=lax.dynamic_update_slice(self.integers, integers, first),
+            counts=tally(counts, page_of(delay), jnp.array([0, 1])),
+            numbers=put(self.numbers, stored, numbers),
+            integers=put(self.integers, stored, integers),
         )
 
     def _deliver(self, played: Plays) -> tuple["Mailbox", Feedback]:
-        spec, ring, slots = self.spec, len(self.due), len(self.pages) // len(self.due)
-        page = self.tick % ring
-        valid = jnp.arange(slots) < self.listed[page]
-        ids = jnp.where(valid, lax.dynamic_slice_in_dim(self.pages, page * slots, slots), 0)
-        # Empty slots are zeroed, or they would show an agent rewards that are still on their way.
-        numbers = jnp.where(valid[:, None], self.numbers[ids % len(self.numbers)], 0)
-        delay, arm_id = jnp.where(valid[:, None], self.integers[ids % len(self.integers)], 0).T
+        spec, ring, slots = self.spec, len(self.counts), len(self.pages) // len(self.counts)
+        page, line = self.tick % ring, jnp.arange(slots, dtype=jnp.int32)
+        [[listed, due]] = fetch(self.counts, page[None])
+        valid = line < listed
+        # Empty slots read zeros, or they would show an agent rewards that are still on their way.
+        ids = fetch(self.pages, jnp.where(valid, page * slots + line, len(self.pages)))
+        stored = jnp.where(valid, ids % len(self.numbers), len(self.numbers))
+        numbers, (delay, arm_id) = fetch(self.numbers, stored), fetch(self.integers, stored).T
         shared, features = jnp.split(numbers[:, 1:], [spec.shared_dim], axis=1)
         arrived = Plays(valid, ids, ids // spec.batch, arm_id, shared, features)
 
-        overdue = self.overdue + self.due[page] - self.listed[page]
+        overdue = self.overdue + due - listed
         clock = jnp.where(overdue == 0, self.tick + 1, self.clock)
         mailbox = replace(self, tick=self.tick + 1, overdue=overdue, clock=clock)
         return mailbox, Feedback(played, arrived, numbers[:, 0], delay, clock)

@@ -1,6 +1,7 @@
 """What the machine has room for."""
 
 import os
+import sys
 from typing import Any
 
 import jax
@@ -14,12 +15,13 @@ _USABLE_SHARE = 0.8
 
 def cores() -> int:
     """The cores that this process may run on."""
-    affinity = getattr(os, "sched_getaffinity", None)  # Linux only
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def device_name() -> str:
-    return f"{cores()} CPU cores" if lanes.on_cpu() else jax.local_devices()[0].device_kind
+    if lanes.on_cpu():
+        return "1 CPU core" if cores() == 1 else f"{cores()} CPU cores"
+    return jax.local_devices()[0].device_kind
 
 
 def host_memory() -> int:

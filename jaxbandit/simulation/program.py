@@ -12,13 +12,16 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jaxbandit.core import lanes
 from jaxbandit.core.protocols import Agent, Environment
 from jaxbandit.core.records import Spec
+from jaxbandit.core.vectors import tally
 from jaxbandit.simulation import hardware
 from jaxbandit.simulation.rollout import Footprint, Run, begin, play_round
 
 # XLA can compile a whole loop to one native CPU kernel, which runs several times faster than its
 # usual sequence of small kernels and stays on one core. These operations rule that out.
 _NOT_NATIVE = re.compile(r"stablehlo\.(scatter|sort|custom_call|fft|convolution|rng)")
-_NATIVE_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 2}
+_NATIVE_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 2,
+}
 if jax.__version_info__ >= (0, 10):
     _NATIVE_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
 _NATIVE_ROUND_BYTES = 16_000  # larger rounds gain more from BLAS than they lose between kernels
@@ -92,23 +95,17 @@ def _compile(
 
     def advance(chunk: Chunk, carry: Any, used: Array, first: Array, end: Array) -> Any:
         def lane(key: Array, agent: Agent, env: Environment, carry: Any, index: Array) -> Any:
-            last = jnp.where(index < used, end, first) if native else end
-            return lax.fori_loop(
-                first, last, partial(_record, spec, stride, key, agent, env), carry
-            )
+            if not native:
+                return _play(spec, stride, key, agent, env, carry, first, end)
+            last = jnp.where(index < used, end, first)
+            carry = jax.jit(partial(_play, spec, stride))(key, agent, env, carry, first, last)
+            return set_xla_metadata(carry, xla_cpu_small_call="true", inlineable="false")
 
         return over_lanes(lane, chunk, carry, jnp.arange(width))
 
-    def one_kernel(*args: Any) -> Any:
-        return set_xla_metadata(
-            jax.jit(advance)(*args), xla_cpu_small_call="true", inlineable="false"
-        )
-
     starter = jax.jit(start).lower(chunk)
     carry = jax.eval_shape(start, chunk)
-    lowered = jax.jit(one_kernel if native else advance, donate_argnums=1).lower(
-        chunk, carry, count, count, count
-    )
+    lowered = jax.jit(advance, donate_argnums=1).lower(chunk, carry, count, count, count)
     if native and _NOT_NATIVE.search(lowered.as_text()):
         return None
     try:
@@ -128,11 +125,11 @@ def _start(
     return begin(key, agent, env, spec), jnp.zeros(-(-spec.horizon // stride), jnp.float32)
 
 
-def _record(
-    spec: Spec, stride: int, key: Array, agent: Agent, env: Environment, index: Array, carry: Any
+def _play(
+    spec: Spec, stride: int, key: Array, agent: Agent, env: Environment, carry: Any, *rounds: Array
 ) -> tuple[Run, Array]:
-    run, (_, truth) = play_round(key, agent, env, spec, carry[0], index)
-    point = index // stride
-    return run, lax.dynamic_update_index_in_dim(
-        carry[1], carry[1][point] + truth.regret.sum(), point, 0
-    )
+    def record(index: Array, carry: tuple[Run, Array]) -> tuple[Run, Array]:
+        run, (_, truth) = play_round(key, agent, env, spec, carry[0], index)
+        return run, tally(carry[1], index[None] // stride, truth.regret.sum())
+
+    return lax.fori_loop(rounds[0], rounds[1], record, carry)

@@ -90,11 +90,12 @@ def checked_footprint(agent: Agent, env: Environment, spec: Spec) -> Footprint:
 @jax.jit
 def _simulate(key: Array, agent: Agent, env: Environment, spec: Spec) -> Rollout:
     checked_footprint(agent, env, spec)
-    end, (arms, truth) = lax.scan(
+    end, played = lax.scan(
         lambda run, index: play_round(key, agent, env, spec, run, index),
         begin(key, agent, env, spec),
         jnp.arange(spec.horizon, dtype=jnp.int32),
     )
+    arms, truth = played
     regret = jnp.cumsum(truth.regret.sum(axis=1))
     return Rollout(regret, arms, truth.reward, truth.delay, end.info, end.agent)
 

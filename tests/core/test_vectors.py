@@ -36,7 +36,7 @@ def test_merge_keeps_keys_in_order():
 def test_writes_skip_indices_past_the_end_alone_and_under_vmap():
     def write(index):
         table, values = jnp.ones((2, 3)), jnp.array([[2.0, 3, 4], [5, 6, 7]])
-        return vectors.put(table, index, values), vectors.tally(table[0], index // 2 * 2, 10)
+        return vectors.put(table, index, values, axis=-1), vectors.tally(table[0], index // 2 * 2, 10)
 
     index = jnp.array([1, 4, 0])
     put, tallied = write(index)
@@ -45,6 +45,12 @@ def test_writes_skip_indices_past_the_end_alone_and_under_vmap():
     puts, tallies = jax.vmap(write)(jnp.stack([index, index + 9]))
     assert puts.tolist() == [put.tolist(), [[1] * 3] * 2]
     assert tallies.tolist() == [tallied.tolist(), [1] * 3]
+
+
+def test_reads_past_the_end():
+    table, index = jnp.array([[1, 2], [3, 4]]), jnp.array([1, 2, 0, 9])
+    assert vectors.fetch(table, index).tolist() == [[3, 4], [0, 0], [1, 2], [0, 0]]
+    assert vectors.take(table, index).tolist() == [[2, 2, 1, 2], [4, 4, 3, 4]]
 
 
 def test_room_fits_the_largest_lane():
