@@ -161,14 +161,14 @@ def _cells(table: Array, index: Array, axis: int) -> tuple[Array, ...]:
 def _accumulate(combine: Callable, neutral: int, backwards: bool, count: Array, x: Array) -> Array:
     """A block a step: adding up what reaches each place takes whole vectors, and no waiting."""
     size, width = len(x), min(len(x), _BLOCK)
-    reaches = np.tri(width, dtype=bool) if backwards else np.tri(width, dtype=bool).T
+    reaches = np.tri(width, dtype=x.dtype) if backwards else np.tri(width, dtype=x.dtype).T
     nothing = jnp.array(neutral, x.dtype)
 
     def visit(step: Array, out: Array) -> Array:
         done = jnp.minimum(step * width, size - width)  # the last block overlaps
         first, previous = (size - width - done, size - done) if backwards else (done, done - 1)
         block = lax.dynamic_slice_in_dim(x, first, width, allow_negative_indices=False)
-        within = lax.reduce(jnp.where(reaches, block[:, None], nothing), nothing, combine, [0])
+        within = lax.reduce(nothing + reaches * (block - nothing)[:, None], nothing, combine, [0])
         so_far = combine(within, jnp.where(done > 0, _get(out, previous), nothing))
         return lax.dynamic_update_slice(out, so_far, [first], allow_negative_indices=False)
 

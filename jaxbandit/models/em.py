@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.core.lanes import in_turn_on_cpu, largest_of_lanes
+from jaxbandit.core import lanes
 from jaxbandit.core.settings import check_real, check_whole
 from jaxbandit.models.log import Converted, Log, Rows, with_pending
 
@@ -77,7 +77,7 @@ def fit_em(
 
 @partial(jax.jit, static_argnums=0)
 def _jitted(stride: int, *args: Any) -> Fit:
-    return in_turn_on_cpu(partial(_fit, stride))(*args)
+    return lanes.in_turn_on_cpu(partial(_fit, stride))(*args)
 
 
 def _fit(
@@ -99,7 +99,7 @@ def _fit(
 
         def advance(carry: tuple) -> tuple:
             params, iterations, _ = carry
-            pair = lax.fori_loop(0, stride, iterate, (params, params))
+            pair = lax.fori_loop(0, stride, iterate, (params, params), unroll=not lanes.on_cpu())
 
             def move_of_converted(largest: Array, rows: Rows) -> Array:
                 fits = [
@@ -110,7 +110,7 @@ def _fit(
             move = _largest_move(pending, *map(on_pending, pair))
             # Converted rows take no part in an iteration, so look at them only when all else holds.
             move = lax.cond(
-                largest_of_lanes(move < tolerance),
+                lanes.largest_of_lanes(move < tolerance),
                 lambda: converted.fold(move_of_converted, move),
                 lambda: move,
             )

@@ -59,7 +59,8 @@ class KaplanMeier:
     def bind(self, events: _Events, pending: Rows) -> Fitter:
         ends = events.rank(jnp.append(pending.time, -1))  # of the stretches
         left = events.later[ends]
-        as_old = running_sum(tally(jnp.zeros_like(events.later, jnp.int32), ends, 1), events.ranks)
+        ending = tally(jnp.zeros_like(events.later, jnp.int32), ends[:-1], 1)
+        as_old = running_sum(ending, events.ranks)
 
         def refit(_: Array | None, converts: Array) -> Array:
             censored = running_sum(pending.weight * converts)

@@ -1,6 +1,7 @@
 """Compiles a run for a chunk of lanes. A lane is one replica of one agent's settings."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from jaxbandit.simulation.rollout import Footprint, Run, begin, play_round
 # usual sequence of small kernels and stays on one core. These operations rule that out.
 _NOT_NATIVE = re.compile(r"stablehlo\.(scatter|sort|custom_call|fft|convolution|rng)")
 _NATIVE_OPTIONS: dict[str, Any] = {
-    "xla_backend_optimization_level": 2,
+    "xla_backend_optimization_level": 1,
 }
 if jax.__version_info__ >= (0, 10):
     _NATIVE_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
@@ -104,18 +105,24 @@ def _compile(
         return over_lanes(lane, chunk, carry, jnp.arange(width))
 
     starter = jax.jit(start).lower(chunk)
-    carry = jax.eval_shape(start, chunk)
-    lowered = jax.jit(advance, donate_argnums=1).lower(chunk, carry, count, count, count)
-    if native and _NOT_NATIVE.search(lowered.as_text()):
+    with ThreadPoolExecutor(1) as pool:
+        started = pool.submit(starter.compile)
+        carry = jax.eval_shape(start, chunk)
+        lowered = jax.jit(advance, donate_argnums=1).lower(chunk, carry, count, count, count)
+        compiled = _as_native(lowered) if native else lowered.compile()
+    if compiled is None:
+        return None
+    scratch = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
+    return Program(started.result(), compiled, width, hardware.size_of(carry) + scratch)
+
+
+def _as_native(lowered: jax.stages.Lowered) -> jax.stages.Compiled | None:
+    if _NOT_NATIVE.search(lowered.as_text()):
         return None
     try:
-        compiled = lowered.compile(_NATIVE_OPTIONS if native else None)
-    except jax.errors.JaxRuntimeError:
-        if native:  # which operations a native kernel supports varies with the version of XLA
-            return None
-        raise
-    scratch = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
-    return Program(starter.compile(), compiled, width, hardware.size_of(carry) + scratch)
+        return lowered.compile(_NATIVE_OPTIONS)
+    except jax.errors.JaxRuntimeError:  # what a native kernel supports varies between versions
+        return None
 
 
 def _start(

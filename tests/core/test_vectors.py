@@ -36,7 +36,9 @@ def test_merge_keeps_keys_in_order():
 def test_writes_skip_indices_past_the_end_alone_and_under_vmap():
     def write(index):
         table, values = jnp.ones((2, 3)), jnp.array([[2.0, 3, 4], [5, 6, 7]])
-        return vectors.put(table, index, values, axis=-1), vectors.tally(table[0], index // 2 * 2, 10)
+        return vectors.put(table, index, values, axis=-1), vectors.tally(
+            table[0], index // 2 * 2, 10
+        )
 
     index = jnp.array([1, 4, 0])
     put, tallied = write(index)

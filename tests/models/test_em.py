@@ -68,7 +68,8 @@ def test_recovers_the_rate_within_a_horizon_in_any_unit_of_time():
     x, time, converted = plain.conversion_log(4, ROWS, mean_delay=400)
     truth = (0.8 * x.sum(axis=1) / 5**0.5).mean() * stats.geom(1 / 400).cdf(601)
     days, seconds = (
-        fit(Log.of(x, time * unit, converted)).within(x, 600 * unit).mean().item() for unit in (1, 86400)
+        fit(Log.of(x, time * unit, converted)).within(x, 600 * unit).mean().item()
+        for unit in (1, 86400)
     )
     assert days == pytest.approx(truth, abs=0.04)
     assert converted.mean() < truth - 0.08

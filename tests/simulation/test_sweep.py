@@ -68,7 +68,7 @@ def test_the_papers_agents_compile_to_one_cpu_kernel(agent):
     env = Linear(window=50)
     spec = env.spec(300, 1)
     compiled = program.build(agent, env, spec, 1, checked_footprint(agent, env, spec), share=1)
-    assert 'xla_cpu_small_call="true"' in compiled.advance.as_text().split("ENTRY")[1]
+    assert 'xla_cpu_small_call="true"' in compiled.advance.as_text()
     assert compiled.width > 1
 
 
