@@ -1,0 +1,39 @@
+"""The examples in the README and the docs run, and their links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from jaxbandit.cli import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+WITH_CODE = sorted(path for path, text in PAGES.items() if "```python" in text)
+COMMANDS = sorted(re.findall(r"(?:^|-m )jaxbandit (.*)$", "\n".join(PAGES.values()), re.MULTILINE))
+
+
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL))
+    exec(compile(code, page.name, "exec"), {"__name__": __name__})
+    assert "nan" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", [command for command in COMMANDS if "`" not in command])
+def test_commands_run_when_shortened(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shorter = " --horizon 20 --replicas 2" if command.startswith("run") else ""
+    result = CliRunner().invoke(app, (command + shorter).split())
+    assert result.exit_code == 0, result.output
+
+
+def test_links_lead_to_files_and_headings():
+    for page, text in PAGES.items():
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
+            target = (page.parent / path).resolve() if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            if anchor:
+                assert f"# {anchor.replace('-', ' ')}\n" in PAGES[target].lower()
