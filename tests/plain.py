@@ -74,8 +74,8 @@ def random_feedback(env, horizon, batch=1, seed=0):
     """Every round's contexts, feedback and truth when the first arm is always played."""
 
     def step(state, key):
-        keys = jax.random.split(key, batch + 1)
-        contexts = jax.vmap(env.observe, (0, None))(keys[1:], state)
+        keys = jax.random.split(key)
+        contexts = env.observe(keys[1], state)
         state, seen, truth = env.step(keys[0], state, contexts, jnp.zeros(batch, jnp.int32))
         return state, (contexts, seen, truth)
 

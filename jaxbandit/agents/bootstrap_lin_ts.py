@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.common import DEFAULT_M, require_arm_features
+from jaxbandit.agents.common import default_m, require_arm_features
 from jaxbandit.core import draws
 from jaxbandit.core.choice import choose_best
 from jaxbandit.core.history import History
@@ -18,7 +18,7 @@ from jaxbandit.core.settings import SettingError, real, static, whole
 from jaxbandit.models import KaplanMeier, Linear, LinearRate, Log, fit_em, poisson_weights
 
 _MOST_MEMBERS = 8
-_CHECK_EVERY = 4
+_EM = {"max_iterations": 200, "check_every": 4}
 
 
 @pytree
@@ -58,7 +58,7 @@ class BootstrapLinTS:
         return State(
             History.empty(replace(spec, capacity=spec.capacity + spare), window),
             LinearRate(jnp.zeros((members, spec.dim), jnp.float32)),
-            max_delay=self.max_delay or window or DEFAULT_M,
+            max_delay=self.max_delay or default_m(window),
             longest_age=_least(window, spec.horizon),
         )
 
@@ -91,9 +91,8 @@ class BootstrapLinTS:
 
         ticks = None if state.longest_age is None else max(state.longest_age + 1, state.max_delay)
         log = Log(columns, time, converted, weight, ticks, ordered_from=self.n_prior)
-        fit = fit_em(
-            log, Linear(), KaplanMeier(), tolerance=self.tolerance, check_every=_CHECK_EVERY
-        )
+        # The artificial rows point in all directions, so the features need no whitening.
+        fit = fit_em(log, Linear(whiten=False), KaplanMeier(), tolerance=self.tolerance, **_EM)
         # Labels that are all alike say nothing about the arms: theta = 0 plays at random.
         all_converted = (converted | (weight == 0)).all()
         return jnp.where(all_converted, 0, fit.conversion.theta), fit.iterations, fit.converged

@@ -8,7 +8,10 @@ from jax import Array, lax
 from jaxbandit.core.records import Spec
 from jaxbandit.core.settings import SettingError
 
-DEFAULT_M = 500  # the longer of the two windows in Gigli & Stella's experiments
+
+def default_m(window: int | None) -> int:
+    """The window or, without one, the longer of the two in Gigli & Stella's experiments."""
+    return 500 if window is None else max(window, 1)
 
 
 def require_arm_features(agent: object, spec: Spec) -> None:
@@ -22,15 +25,19 @@ class Recent(NamedTuple):
 
     values: Array  # [m, ...], a ring
     total: Array
-    rounds: Array
+    lap: Array  # the sum since the ring last wrapped, which then replaces a total worn by rounding
+    slot: Array
     oldest: Array  # read ahead: reading the ring before writing to it would make XLA copy it
 
     @staticmethod
     def empty(m: int, shape: tuple[int, ...] = ()) -> "Recent":
         zeros = jnp.zeros(shape, jnp.float32)
-        return Recent(jnp.zeros((m, *shape), jnp.float32), zeros, jnp.int32(0), zeros)
+        return Recent(jnp.zeros((m, *shape), jnp.float32), zeros, zeros, jnp.int32(0), zeros)
 
     def push(self, value: Array) -> "Recent":
-        m, rounds, value = len(self.values), self.rounds + 1, value.astype(jnp.float32)
-        values = lax.dynamic_update_index_in_dim(self.values, value, self.rounds % m, 0)
-        return Recent(values, self.total + (value - self.oldest), rounds, values[rounds % m])
+        """Add a round. The total is for values of 0 or more."""
+        value, slot = value.astype(jnp.float32), (self.slot + 1) % len(self.values)
+        values = lax.dynamic_update_index_in_dim(self.values, value, self.slot, 0)
+        lap = self.lap + value
+        total = jnp.where(slot == 0, lap, jnp.maximum(self.total + (value - self.oldest), lap))
+        return Recent(values, total, jnp.where(slot == 0, 0, lap), slot, values[slot])

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.common import DEFAULT_M, Recent, require_arm_features
+from jaxbandit.agents.common import Recent, default_m, require_arm_features
 from jaxbandit.core import draws
 from jaxbandit.core.choice import choose_best
 from jaxbandit.core.linalg import dot
@@ -36,13 +36,13 @@ class OTFLinTS:
 
     def init(self, key: Array, spec: Spec) -> State:
         require_arm_features(self, spec)
-        recent = Recent.empty(self.m or spec.window or DEFAULT_M)
+        recent = Recent.empty(self.m or default_m(spec.window))
         return State(Ridge.empty(spec.dim, self.sigma**2), recent)
 
     def select(self, key: Array, state: State, context: Context) -> Decision:
         noise_key, tie_key = jax.random.split(key)
-        noise = draws.normal(noise_key, len(state.ridge.moment))
-        spread = jnp.sqrt(self._inflation(state)) * dot(dot(context.rows, state.ridge.root), noise)
+        noise = draws.normal(noise_key, context.rows.shape[1])
+        spread = jnp.sqrt(self._inflation(state)) * dot(state.ridge.whitened(context.rows), noise)
         scores = state.ridge.mean(context.rows) + spread
         # The chance that an arm wins under a Gaussian has no closed form.
         return Decision(choose_best(tie_key, scores, context.mask).arm)
@@ -53,4 +53,4 @@ class OTFLinTS:
         return State(ridge, state.recent.push(latest)), info
 
     def _inflation(self, state: State) -> Array:
-        return self.sigma + jnp.maximum(state.recent.total, 0)  # rounding can take it below 0
+        return self.sigma + state.recent.total

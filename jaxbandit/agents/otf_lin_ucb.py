@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.common import DEFAULT_M, Recent, require_arm_features
+from jaxbandit.agents.common import Recent, default_m, require_arm_features
 from jaxbandit.core.choice import choose_best
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Decision, Feedback, Info, Spec
@@ -42,8 +42,8 @@ class OTFLinUCB:
     def init(self, key: Array, spec: Spec) -> State:
         require_arm_features(self, spec)
         shape = (spec.batch, spec.dim) if self.width == "theorem" else ()
-        recent = Recent.empty(self.m or spec.window or DEFAULT_M, shape)
-        return State(Ridge.empty(spec.dim, self.ridge), recent, jnp.float32(0))
+        recent = Recent.empty(self.m or default_m(spec.window), shape)
+        return State(Ridge.empty(spec.dim, self.ridge), recent, jnp.int32(0))
 
     def select(self, key: Array, state: State, context: Context) -> Decision:
         return choose_best(key, self.scores(state, context.rows), context.mask)
@@ -63,5 +63,5 @@ class OTFLinUCB:
         rows = feedback.played.usable_rows
         latest = rows if self.width == "theorem" else state.ridge.variance(rows).sum()
         ridge, info = state.ridge.record(feedback, window=len(state.recent.values))
-        plays = state.plays + feedback.played.usable.sum(dtype=jnp.float32)
+        plays = state.plays + feedback.played.usable.sum(dtype=jnp.int32)
         return State(ridge, state.recent.push(latest), plays), info

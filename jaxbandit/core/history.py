@@ -31,7 +31,7 @@ class History:
     def record(self, feedback: Feedback) -> tuple["History", Info]:
         """Add a round. Decisions that do not fit or are not finite are counted, not stored."""
         played, arrived, capacity = feedback.played, feedback.arrived, len(self.time)
-        converts = arrived.valid & (feedback.value > 0)
+        converts = arrived.valid & (arrived.id >= 0) & (feedback.value > 0)
         if self.window is not None:
             converts &= feedback.delay <= self.window
         new = jnp.where(played.usable, played.id, capacity)
@@ -55,7 +55,8 @@ class History:
         age = clock - self.time - 1
         if self.window is not None:
             age = jnp.minimum(age, self.window)
-        converted = self.delay >= 0
+        # A conversion from beyond the clock waits, or it would count ahead of its cohort.
+        converted = (self.delay >= 0) & (self.delay <= age)
         return jnp.where(converted, self.delay, age), converted, (self.time >= 0) & (age >= 0)
 
     def grown(self, capacity: int) -> "History":

@@ -1,7 +1,10 @@
 """Linear algebra that stays sound in float32, on every device."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
@@ -32,11 +35,20 @@ def moments(columns: Array, weight: Array) -> tuple[Array, Array]:
     return first, (columns[:, None] * columns[None] * weight[None, None]).sum(axis=-1)
 
 
-def gram_solver(matrix: Array) -> Callable[[Array], Array]:
-    """A function that solves `matrix @ x = b`, at any scales of the features, even if collinear."""
+def whitening(gram: Array) -> Array:
+    """W with W gram W' near the identity, and below it in directions that float32 cannot see."""
+    unit = _inverse_scales(gram)
+    values, vectors = jnp.linalg.eigh(gram * jnp.outer(unit, unit))
+    return vectors.T * jnp.outer(lax.rsqrt(jnp.maximum(values, _RELATIVE_RIDGE)), unit)
+
+
+def gram_solver(matrix: Array, rescale: bool = True) -> Callable[[Array], Array]:
+    """A function that solves `matrix @ x = b`, even if the features are collinear.
+
+    It damps directions below 1e-5 of the features' own scales or, without `rescale`, of 1.
+    """
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    diagonal = (matrix * identity).sum(axis=1)
-    unit = jnp.where(diagonal > 0, lax.rsqrt(diagonal), 0)
+    unit = _inverse_scales(matrix if rescale else identity)
     whiten = _inverse_cholesky(matrix * jnp.outer(unit, unit) + _RELATIVE_RIDGE * identity)
     # A step of iterated Tikhonov squares the ridge's bias.
     refine = identity + _RELATIVE_RIDGE * dot(whiten, whiten.T)
@@ -46,6 +58,11 @@ def gram_solver(matrix: Array) -> Callable[[Array], Array]:
     return lambda b: dot(outward, dot(inward, b))
 
 
+def _inverse_scales(gram: Array) -> Array:
+    diagonal = (gram * jnp.eye(len(gram), dtype=gram.dtype)).sum(axis=1)
+    return jnp.where(diagonal > 0, lax.rsqrt(diagonal), 0)
+
+
 def _inverse_cholesky(matrix: Array) -> Array:
     dim = len(matrix)
     identity, row = jnp.eye(dim, dtype=matrix.dtype), jnp.arange(dim)[:, None]
@@ -53,29 +70,51 @@ def _inverse_cholesky(matrix: Array) -> Array:
         return solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
 
     def eliminate(k: Array, table: Array) -> Array:
-        pivot = table[k][None] * lax.rsqrt(table[k, k])
+        pivot = table[k][None] * lax.rsqrt(jnp.maximum(table[k, k], _RELATIVE_RIDGE))
         below = table - pivot[:, :dim].T * pivot
         return jnp.where(row < k, table, jnp.where(row == k, pivot, below))
 
     return lax.fori_loop(0, dim, eliminate, jnp.hstack([matrix, identity]))[:, dim:]
 
 
-def add_to_inverse_root(root: Array, rows: Array) -> Array:
+class Sum(NamedTuple):
+    """A total that millions of small terms do not wear down (Kahan's summation)."""
+
+    value: Array
+    lost: Array  # what rounding has kept out of it so far
+
+    @staticmethod
+    def of(value: Array) -> "Sum":
+        return Sum(value, jnp.zeros_like(value))
+
+    def plus(self, term: Array) -> "Sum":
+        term = term + self.lost
+        value = self.value + term
+        return Sum(value, term - (value - self.value))
+
+
+def add_to_inverse_root(root: Sum, rows: Array) -> Sum:
     """From upper-triangular T with T T' = inv(V), the same for V + rows' rows.
 
     Variances |x T|^2 cannot turn negative, as they do under Sherman-Morrison in float32.
     """
     if len(rows) <= _SMALL_DIM:
         return lax.scan(lambda root, row: (_add_row(root, row), None), root, rows)[0]
-    stacked = jnp.concatenate([jnp.eye(len(root), dtype=root.dtype), dot(rows, root)])
-    return solve_triangular(jnp.linalg.qr(stacked, mode="r"), root.T, trans="T").T
+    stacked = jnp.concatenate([jnp.eye(rows.shape[1], dtype=rows.dtype), dot(rows, root.value)])
+    return Sum.of(solve_triangular(jnp.linalg.qr(stacked, mode="r"), root.value.T, trans="T").T)
 
 
-def _add_row(root: Array, row: Array) -> Array:
+def _add_row(root: Sum, row: Array) -> Sum:
     """For one row the factorisation has a closed form, Carlson's square-root update."""
-    whitened = dot(row[None], root)
-    terms = jnp.concatenate([whitened, root]) * whitened
+    whitened = dot(row[None], root.value)
+    terms = jnp.concatenate([whitened, root.value]) * whitened
     earlier = jnp.cumsum(jnp.pad(terms[:, :-1], ((0, 0), (1, 0))), axis=1)
     before = 1 + earlier[:1]
     after = before + terms[:1]
-    return (root - earlier[1:] * whitened / before) * jnp.sqrt(before / after)
+    keep = jnp.sqrt(before / after)
+    mixed_in = earlier[1:] * (whitened * keep / before)
+    # Late in a run `keep` rounds to 1, so a small change is worked out by itself and added.
+    nudged = root.plus(-root.value * (terms[:1] / (after * (1 + keep))) - mixed_in)
+    return jax.tree.map(
+        partial(jnp.where, keep > 0.5), nudged, Sum.of(root.value * keep - mixed_in)
+    )

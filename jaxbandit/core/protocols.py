@@ -26,7 +26,7 @@ class Environment(Protocol):
         """Draw a world."""
 
     def observe(self, key: Array, state: Any) -> Context:
-        """Draw one request. A batch is a vmap of this."""
+        """Draw this round's batch of requests."""
 
     def step(
         self, key: Array, state: Any, contexts: Context, arms: Array

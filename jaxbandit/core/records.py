@@ -37,7 +37,7 @@ class Spec:
 
 
 class Context(NamedTuple):
-    """One request."""
+    """One request. An environment gives a batch of them, stacked along a first axis."""
 
     shared: Array  # [shared_dim]
     features: Array  # [arms, arm_dim]
@@ -118,3 +118,4 @@ class Info(NamedTuple):
     non_finite: Array | int = 0  # inputs that held NaN or infinity
     overflowed: Array | int = 0  # decisions that found the history full
     illegal: Array | int = 0  # choices of an arm that was not on offer
+    invalid: Array | int = 0  # outcomes with a negative delay or a regret that is not finite

@@ -89,9 +89,10 @@ def check_real(name: str, value: Any, *, integral: bool = False, **bounds: float
     if array.dtype.kind not in "iuf":
         raise SettingError(f"{name} must be a number, not {value!r}")
     size = np.abs(array.astype(float))
+    vanishes = (size > 0) & (size < _FLOAT32.tiny) & (array.ndim == 0)  # harmless in data
     rules = [
         ("finite", np.isfinite(array)),
-        ("within float32's range", (size == 0) | (size >= _FLOAT32.tiny) & (size <= _FLOAT32.max)),
+        ("within float32's range", (size <= _FLOAT32.max) & ~vanishes),
         ("a whole number", (array == np.floor(array)) | (not integral)),
         *((f"{w.replace('_', ' ')} {b:,}", _BOUNDS[w](array, b)) for w, b in bounds.items()),
     ]

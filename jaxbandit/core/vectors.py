@@ -2,7 +2,7 @@
 
 On a CPU each is a scalar loop. That is several times faster than XLA's cumulative operations, it
 can stop where the data ends, and, unlike a scatter or a sort, it lets XLA compile the loop around
-it to a single native kernel.
+it to a single native kernel. The loops cannot be differentiated in reverse mode.
 """
 
 from collections.abc import Callable
@@ -168,6 +168,7 @@ def _accumulate(combine: Callable, neutral: int, backwards: bool, count: Array, 
         done = jnp.minimum(step * width, size - width)  # the last block overlaps
         first, previous = (size - width - done, size - done) if backwards else (done, done - 1)
         block = lax.dynamic_slice_in_dim(x, first, width, allow_negative_indices=False)
+        # Masking by arithmetic takes half the instructions that `where` does.
         within = lax.reduce(nothing + reaches * (block - nothing)[:, None], nothing, combine, [0])
         so_far = combine(within, jnp.where(done > 0, _get(out, previous), nothing))
         return lax.dynamic_update_slice(out, so_far, [first], allow_negative_indices=False)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit.core import draws
 from jaxbandit.core.linalg import dot
@@ -61,13 +61,14 @@ class Linear:
         return State(theta / jnp.linalg.norm(theta), Mailbox.empty(spec))
 
     def observe(self, key: Array, state: State) -> Context:
-        uniform = draws.uniform(key, 1 + self.dim, self.arms)
+        batch = state.mailbox.spec.batch
+        uniform = draws.uniform(key, 1 + self.dim, batch, self.arms)
         absence, raw = uniform[0], uniform[1:]
         return Context(
-            shared=jnp.zeros(0, jnp.float32),
-            features=(raw / jnp.linalg.norm(raw, axis=0, keepdims=True)).T,
-            mask=absence <= jnp.maximum(self.available, absence.min()),
-            arm_id=jnp.arange(self.arms, dtype=jnp.int32),
+            shared=jnp.zeros((batch, 0), jnp.float32),
+            features=jnp.moveaxis(raw / jnp.linalg.norm(raw, axis=0, keepdims=True), 0, -1),
+            mask=absence <= jnp.maximum(self.available, absence.min(axis=1, keepdims=True)),
+            arm_id=lax.broadcasted_iota(jnp.int32, absence.shape, 1),
         )
 
     def step(

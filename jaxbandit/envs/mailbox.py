@@ -72,7 +72,7 @@ class Mailbox:
     def _send(self, played: Plays, reward: Array, delay: Array) -> "Mailbox":
         spec, ring, slots = self.spec, len(self.counts), len(self.pages) // len(self.counts)
         assert spec.horizon is not None
-        shown, rounds_left = delay < ring, spec.horizon - self.tick
+        shown, rounds_left = (delay >= 0) & (delay < ring), spec.horizon - self.tick
         if spec.rewards == "conversions":
             shown &= reward > 0
 

@@ -58,21 +58,35 @@ def fit_em(
     conversion: Model,
     delay: Model,
     *,
-    tolerance: float = 1e-3,
-    max_iterations: int = 200,
+    tolerance: float | None = None,
+    max_iterations: int = 1000,
     check_every: int = 1,
 ) -> Fit:
     """Alternate equation 1 with both models' weighted fits.
 
-    It stops once an iteration moves no row's p F(time) by `tolerance`. That is tested every
-    `check_every` iterations, since each test makes a GPU wait for the host; the limit of
-    iterations is rounded up to a multiple of it.
+    It stops once an iteration moves no row's p F(time) by more than `tolerance`. By default that
+    is 1e-4 of the share of rows converted: the paper's 1e-3 stops far too early at rates near 1%.
+    The rule is tested every `check_every` iterations, since each test makes a GPU wait for the
+    host; the limit of iterations is rounded up to a multiple of that.
     """
-    tolerance = check_real("tolerance", tolerance, at_least=0)
-    limit = check_whole("max_iterations", max_iterations)
-    return _jitted(
-        check_whole("check_every", check_every), log, conversion, delay, tolerance, limit
+    if tolerance is not None:
+        tolerance = check_real("tolerance", tolerance, at_least=0)
+    limit, stride = (
+        check_whole("max_iterations", max_iterations),
+        check_whole("check_every", check_every),
     )
+    return _jitted(stride, log, conversion, delay, tolerance, limit)
+
+
+class _Params(NamedTuple):
+    rate: Any
+    delay: Any
+
+
+class _Progress(NamedTuple):
+    params: _Params
+    iterations: Array
+    converged: Array
 
 
 @partial(jax.jit, static_argnums=0)
@@ -81,49 +95,63 @@ def _jitted(stride: int, *args: Any) -> Fit:
 
 
 def _fit(
-    stride: int, log: Log, conversion: Model, delay: Model, tolerance: float, limit: int
+    stride: int, log: Log, conversion: Model, delay: Model, tolerance: Array | None, limit: Array
 ) -> Fit:
     converted = Converted.of(log)
     rate_summary, delay_summary = conversion.summarise(converted), delay.summarise(converted)
+    if tolerance is None:
+        tolerance = 1e-4 * jnp.nan_to_num(converted.rows.weight.sum() / log.weight.sum())
 
     def run(pending: Rows) -> Fit:
         rates, delays = conversion.bind(rate_summary, pending), delay.bind(delay_summary, pending)
-
-        def on_pending(params: tuple) -> tuple[Array, Array]:
-            return rates.on_pending(params[0]), delays.on_pending(params[1])
-
-        def iterate(_: Array, pair: tuple) -> tuple:
-            params = pair[1]
-            converts = converts_later(*on_pending(params))
-            return params, (rates.refit(params[0], converts), delays.refit(params[1], converts))
-
-        def advance(carry: tuple) -> tuple:
-            params, iterations, _ = carry
-            pair = lax.fori_loop(0, stride, iterate, (params, params), unroll=not lanes.on_cpu())
-
-            def move_of_converted(largest: Array, rows: Rows) -> Array:
-                fits = [
-                    (rates.on_converted(a, rows), delays.on_converted(b, rows)) for a, b in pair
-                ]
-                return jnp.maximum(largest, _largest_move(rows, *fits))
-
-            move = _largest_move(pending, *map(on_pending, pair))
-            # Converted rows take no part in an iteration, so look at them only when all else holds.
-            move = lax.cond(
-                lanes.largest_of_lanes(move < tolerance),
-                lambda: converted.fold(move_of_converted, move),
-                lambda: move,
-            )
-            return pair[1], iterations + stride, move < tolerance
-
-        params, iterations, converged = lax.while_loop(
-            lambda carry: ~carry[2] & (carry[1] < limit),
-            advance,
-            ((rates.start, delays.start), jnp.int32(0), jnp.bool_(False)),
+        end = lax.while_loop(
+            lambda progress: ~progress.converged & (progress.iterations < limit),
+            partial(_advance, rates, delays, converted, pending, stride, tolerance),
+            _Progress(_Params(rates.start, delays.start), jnp.int32(0), jnp.bool_(False)),
         )
-        return Fit(rates.finish(params[0]), delays.finish(params[1]), iterations, converged)
+        fitted = rates.finish(end.params.rate), delays.finish(end.params.delay)
+        return Fit(*fitted, end.iterations, end.converged)
 
     return with_pending(log, converted.extent, run)
+
+
+def _advance(
+    rates: Fitter,
+    delays: Fitter,
+    converted: Converted,
+    pending: Rows,
+    stride: int,
+    tolerance: Array,
+    progress: _Progress,
+) -> _Progress:
+    """`stride` iterations, then the stopping rule on the last of them."""
+
+    def on_pending(params: _Params) -> tuple[Array, Array]:
+        return rates.on_pending(params.rate), delays.on_pending(params.delay)
+
+    def on_converted(params: _Params, rows: Rows) -> tuple[Array, Array]:
+        return rates.on_converted(params.rate, rows), delays.on_converted(params.delay, rows)
+
+    def iterate(_: Array, last_two: tuple[_Params, _Params]) -> tuple[_Params, _Params]:
+        params = last_two[1]
+        converts = converts_later(*on_pending(params))
+        return params, _Params(
+            rates.refit(params.rate, converts), delays.refit(params.delay, converts)
+        )
+
+    start = progress.params, progress.params
+    old, new = lax.fori_loop(0, stride, iterate, start, unroll=not lanes.on_cpu())
+
+    def include(move: Array, rows: Rows) -> Array:
+        return jnp.maximum(
+            move, _largest_move(rows, on_converted(old, rows), on_converted(new, rows))
+        )
+
+    move = _largest_move(pending, on_pending(old), on_pending(new))
+    # Converted rows take no part in an iteration, so look at them only when all else holds.
+    likely = lanes.largest_of_lanes(move <= tolerance)
+    move = lax.cond(likely, partial(converted.fold, include), lambda move: move, move)
+    return _Progress(new, progress.iterations + stride, move <= tolerance)
 
 
 def _largest_move(rows: Rows, *fits: tuple[Array, Array]) -> Array:

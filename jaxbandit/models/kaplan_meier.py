@@ -1,9 +1,16 @@
 """The weighted Kaplan-Meier delay model.
 
-S(t) is the product over event times u <= t of 1 - events(u) / at_risk(u). Between the ages of two
-neighbouring pending rows only events leave the risk set, so that stretch of the product telescopes
-to (at risk at its end) / (at risk at its start). A refit therefore costs one step for each pending
-row, however many rows have converted.
+S(t) is the product over event times u <= t of 1 - events(u) / at_risk(u). The pending rows' ages
+cut time into stretches, within which only events leave the risk set. So a stretch's part of the
+product telescopes to (at risk at its end) / (at risk at its start), and a refit costs one step for
+each pending row, however many rows have converted.
+
+Take events at 1, 2 and 6, and rows pending at ages 5 and 3, all of weight 1:
+
+    stretch         (3, 5]         (-1, 3]
+    events left     1, then 1      3, then 1
+    censored        1              2
+    share           2 / 2          3 / 5        so S(3) = S(5) = 3 / 5
 """
 
 from collections.abc import Callable
@@ -12,7 +19,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbandit.core.pytree import pytree
@@ -28,17 +35,16 @@ class SurvivalCurve(NamedTuple):
     survival: Array  # at that time
 
     def __call__(self, time: ArrayLike) -> Array:
-        knots, survival = jax.lax.sort_key_val(self.time, self.survival)
+        knots, survival = lax.sort_key_val(self.time, self.survival)
         steps = jnp.searchsorted(knots, jnp.asarray(time), side="right")
         return jnp.where(steps > 0, survival[steps - 1], 1)
 
 
 class _Events(NamedTuple):
-    """The converted rows, tabulated by the rank of their time, latest first."""
+    """The converted rows, tabulated by the rank of their time."""
 
     rows: Rows
-    rank: Callable[[Array], Array]
-    ranks: Array  # how many are in use; the last is that of time -1
+    rank: Callable[[Array], Array]  # 0 for the latest time, and highest for time -1
     later: Array  # by rank, the weight of the events after that time
 
 
@@ -50,31 +56,31 @@ class KaplanMeier:
     """
 
     def summarise(self, converted: Converted) -> _Events:
-        rank, size = _ranking(converted)
-        ranks = rank(jnp.array(-1)) + 1
-        _, time, weight = converted.rows
-        table = tally(jnp.zeros(size, jnp.float32), rank(time) + 1, weight, converted.extent)
-        return _Events(converted.rows, rank, ranks, running_sum(table, ranks))
+        rows, ticks = converted.rows, converted.log.ticks
+        if ticks is not None and ticks <= 16 * len(rows.time):
+            return _by_counting(rows, ticks, converted.extent)
+        return _by_sorting(rows)
 
     def bind(self, events: _Events, pending: Rows) -> Fitter:
-        ends = events.rank(jnp.append(pending.time, -1))  # of the stretches
-        left = events.later[ends]
-        ending = tally(jnp.zeros_like(events.later, jnp.int32), ends[:-1], 1)
-        as_old = running_sum(ending, events.ranks)
+        cuts = events.rank(jnp.append(pending.time, -1))
+        events_left = events.later[cuts]
+        cuts_at_rank = tally(jnp.zeros_like(events.later, jnp.int32), cuts[:-1], 1)
+        stretch_of_rank = running_sum(cuts_at_rank, count=cuts[-1] + 1)
 
         def refit(_: Array | None, converts: Array) -> Array:
             censored = running_sum(pending.weight * converts)
-            share = _ratio(left[:-1] + censored, left[1:] + censored)
+            at_end, at_start = events_left[:-1] + censored, events_left[1:] + censored
+            share = jnp.where(at_start > 0, at_end / at_start, 1)
             return running_product_from_end(jnp.append(share, 1))
 
         def on_converted(survival: Array, rows: Rows) -> Array:
-            # Within a stretch S is linear in the events left, and it reaches 0 in the last one.
-            fall, lost = jnp.diff(survival, prepend=0), jnp.diff(left, prepend=0)
+            # Within a stretch S is linear in the events left. Past the oldest age it falls to 0.
+            fall, lost = jnp.diff(survival, prepend=0), jnp.diff(events_left, prepend=0)
             slope = jnp.where(lost > 0, fall / lost, 0)
             rank = events.rank(rows.time)
-            stretch = take(as_old, rank)
-            base = take(survival - slope * left, stretch)
-            return base + take(slope, stretch) * take(events.later, rank)
+            stretch = take(stretch_of_rank, rank)
+            intercept = take(survival - slope * events_left, stretch)
+            return intercept + take(slope, stretch) * take(events.later, rank)
 
         def finish(survival: Array) -> SurvivalCurve:
             return SurvivalCurve(events.rows.time, on_converted(survival, events.rows).clip(0, 1))
@@ -102,16 +108,23 @@ def _plain_curve(log: Log) -> SurvivalCurve:
     return with_pending(log, converted.extent, curve)
 
 
-def _ranking(converted: Converted) -> tuple[Callable[[Array], Array], int]:
-    """A function that numbers times from the latest event back, and a bound on its values."""
-    time, weight = converted.rows.time, converted.rows.weight
-    if converted.ticks is not None and converted.ticks <= 16 * len(time):
-        latest = jnp.where(weight > 0, time, 0).max()
-        return lambda t: jnp.clip(latest - t, 0, latest + 1), converted.ticks + 1
-    descending = jnp.sort(-time)
-    return lambda t: jnp.searchsorted(descending, -t.astype(time.dtype)), len(time) + 1
+def _by_counting(rows: Rows, ticks: int, extent: Array) -> _Events:
+    """A time's rank is the ticks from it to the latest event."""
+    latest = jnp.where(rows.weight > 0, rows.time, 0).max()
+
+    def rank(time: Array) -> Array:
+        return jnp.clip(latest - time, 0, latest + 1)
+
+    # An event is later than the times from the next rank on.
+    table = tally(jnp.zeros(ticks + 1, jnp.float32), rank(rows.time) + 1, rows.weight, extent)
+    return _Events(rows, rank, running_sum(table, count=latest + 2))
 
 
-def _ratio(left: Array, at_risk: Array) -> Array:
-    """The share that survives a stretch: all of it when nobody is at risk."""
-    return jnp.where(at_risk > 0, left / at_risk, 1)
+def _by_sorting(rows: Rows) -> _Events:
+    """A time's rank is the number of rows with a later one."""
+    negated, weight = lax.sort_key_val(-rows.time, rows.weight)
+
+    def rank(time: Array) -> Array:
+        return jnp.searchsorted(negated, -time.astype(negated.dtype))
+
+    return _Events(rows, rank, running_sum(jnp.pad(weight, (1, 0))))

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core.linalg import dot, gram_solver, moments
+from jaxbandit.core.linalg import dot, gram_solver, moments, whitening
 from jaxbandit.core.pytree import pytree
+from jaxbandit.core.settings import static
 from jaxbandit.models.em import Fitter
 from jaxbandit.models.log import Converted, Rows
 
@@ -18,34 +19,54 @@ class LinearRate(NamedTuple):
     theta: Array
 
     def __call__(self, features: Array) -> Array:
-        return jnp.clip(dot(self.theta, jnp.transpose(features)), 0, 1)
+        """p for features of shape [..., dim]."""
+        features = jnp.asarray(features)
+        return _rate(self.theta, features.mT if features.ndim > 1 else features)
+
+
+class _Summary(NamedTuple):
+    basis: Array | None  # the fit works on basis @ x
+    seen: Array  # the converted rows' weighted sum of that
+    gram: Array
 
 
 @pytree
 class Linear:
     """Weighted least squares without an intercept, started from the labels seen so far."""
 
-    def summarise(self, converted: Converted) -> tuple[Array, Array]:
-        dim = len(converted.rows.columns)
-        zeros = jnp.zeros(dim, jnp.float32), jnp.zeros((dim, dim), jnp.float32)
+    whiten: bool = static(True)
+    """Decorrelate the features first, which float32 needs for one like a year beside a 1."""
+
+    def summarise(self, converted: Converted) -> _Summary:
+        basis = None
+        if self.whiten:
+            log = converted.log
+            basis = whitening(moments(log.columns, log.weight)[1])
 
         def add(totals: tuple[Array, Array], rows: Rows) -> tuple[Array, Array]:
-            return jax.tree.map(jnp.add, totals, moments(rows.columns, rows.weight))
+            return jax.tree.map(jnp.add, totals, moments(_columns(basis, rows), rows.weight))
 
-        return converted.fold(add, zeros)
+        dim = len(converted.log.columns)
+        zeros = jnp.zeros(dim, jnp.float32), jnp.zeros((dim, dim), jnp.float32)
+        return _Summary(basis, *converted.fold(add, zeros))
 
-    def bind(self, summary: tuple[Array, Array], pending: Rows) -> Fitter:
-        seen, gram = summary
+    def bind(self, summary: _Summary, pending: Rows) -> Fitter:
+        basis, seen, gram = summary
+        columns = _columns(basis, pending)
         # A pending row's weights as a 1 and as a 0 add up to its own, so the Gram matrix is fixed.
-        solve = gram_solver(gram + moments(pending.columns, pending.weight)[1])
-
-        def refit(_: LinearRate, converts: Array) -> LinearRate:
-            return LinearRate(solve(seen + dot(pending.columns, pending.weight * converts)))
-
+        solve = gram_solver(gram + moments(columns, pending.weight)[1], rescale=basis is None)
         return Fitter(
-            start=LinearRate(solve(seen)),
-            refit=refit,
-            on_pending=lambda rate: rate(pending.columns.T),
-            on_converted=lambda rate, rows: rate(rows.columns.T),
-            finish=lambda rate: rate,
+            start=solve(seen),
+            refit=lambda _, converts: solve(seen + dot(columns, pending.weight * converts)),
+            on_pending=lambda theta: _rate(theta, columns),
+            on_converted=lambda theta, rows: _rate(theta, _columns(basis, rows)),
+            finish=lambda theta: LinearRate(theta if basis is None else dot(theta, basis)),
         )
+
+
+def _rate(theta: Array, columns: Array) -> Array:
+    return jnp.clip(dot(theta, columns), 0, 1)
+
+
+def _columns(basis: Array | None, rows: Rows) -> Array:
+    return rows.columns if basis is None else dot(basis, rows.columns)

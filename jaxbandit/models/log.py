@@ -45,12 +45,12 @@ class Log:
                 raise SettingError(f"{name} must have shape ({rows},), not {np.shape(column)}")
         flags = converted if isinstance(converted, jax.Array) else np.asarray(converted)
         flags = flags.astype(np.int32) if flags.dtype == bool else flags
-        return Log(
-            jnp.asarray(check_real("features", features)).T,
-            jnp.asarray(check_real("time", time, at_least=0)),
-            jnp.asarray(check_real("converted", flags, integral=True, at_least=0, at_most=1) > 0),
-            jnp.asarray(check_real("weight", weight, at_least=0)),
-        )
+        flags = check_real("converted", flags, integral=True, at_least=0, at_most=1)
+        weights = jnp.asarray(check_real("weight", weight, at_least=0))
+        # Traced padding may hold NaN, which even a weight of 0 would spread.
+        columns = jnp.where(weights[None] > 0, check_real("features", features).T, 0)
+        times = jnp.nan_to_num(check_real("time", time, at_least=0))
+        return Log(columns, times, jnp.asarray(flags > 0), weights)
 
 
 class Rows(NamedTuple):
@@ -64,14 +64,14 @@ class Rows(NamedTuple):
 class Converted(NamedTuple):
     """A log's converted rows. No EM iteration changes their weights."""
 
+    log: Log
     rows: Rows
-    extent: Array  # rows from here on have weight 0
-    ticks: int | None
+    extent: Array  # from here on, all the log's rows have weight 0
 
     @staticmethod
     def of(log: Log) -> "Converted":
         rows = Rows(log.columns, log.time, jnp.where(log.converted, log.weight, 0))
-        return Converted(rows, vectors.extent(log.weight > 0), log.ticks)
+        return Converted(log, rows, vectors.extent(log.weight > 0))
 
     def fold(self, step: Callable[[T, Rows], T], start: T) -> T:
         """Reduce the rows. A CPU takes them in blocks that fit its cache, up to `extent` only."""

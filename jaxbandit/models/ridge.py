@@ -5,28 +5,32 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core.linalg import add_to_inverse_root, dot
+from jaxbandit.core.linalg import Sum, add_to_inverse_root, dot
 from jaxbandit.core.records import Feedback, Info
 
 
 class Ridge(NamedTuple):
     """V = penalty I + the sum of x x' over all plays; B = the sum of reward x over arrivals."""
 
-    root: Array  # upper triangular, with root root' = inv(V)
-    moment: Array  # B
+    root: Sum  # upper triangular, with root root' = inv(V)
+    moment: Sum  # B
 
     @staticmethod
     def empty(dim: int, penalty: float) -> "Ridge":
         root = jnp.eye(dim, dtype=jnp.float32) / jnp.sqrt(jnp.float32(penalty))
-        return Ridge(root, jnp.zeros(dim, jnp.float32))
+        return Ridge(Sum.of(root), Sum.of(jnp.zeros(dim, jnp.float32)))
+
+    def whitened(self, rows: Array) -> Array:
+        """The rows in coordinates where V is the identity."""
+        return dot(rows, self.root.value)
 
     def mean(self, rows: Array) -> Array:
         """x' inv(V) B for each row."""
-        return dot(dot(rows, self.root), dot(self.moment, self.root))
+        return dot(self.whitened(rows), self.whitened(self.moment.value))
 
     def variance(self, rows: Array) -> Array:
         """x' inv(V) x for each row."""
-        return jnp.square(dot(rows, self.root)).sum(axis=-1)
+        return jnp.square(self.whitened(rows)).sum(axis=-1)
 
     def record(self, feedback: Feedback, window: int | None) -> tuple["Ridge", Info]:
         """Add a round, ignoring rewards later than `window`."""
@@ -38,5 +42,5 @@ class Ridge(NamedTuple):
         rewarded = jnp.where(counts[:, None], feedback.value[:, None] * arrived.rows, 0)
         root = add_to_inverse_root(self.root, played.usable_rows)
         non_finite = (played.valid & ~played.usable).sum() + (arrived.valid & ~finite).sum()
-        ridge = Ridge(root, self.moment + rewarded.sum(axis=0))
-        return ridge, Info(non_finite=non_finite, failed=~jnp.isfinite(root).all())
+        ridge = Ridge(root, self.moment.plus(rewarded.sum(axis=0)))
+        return ridge, Info(non_finite=non_finite, failed=~jnp.isfinite(root.value).all())

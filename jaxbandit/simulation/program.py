@@ -54,7 +54,9 @@ def build(
     It records regret summed over `stride` rounds at a time. Equal shapes reuse a program.
     """
     leaves, structure = jax.tree.flatten(jax.eval_shape(lambda *given: given, agent, env))
-    compiled = partial(_compile, structure, tuple(leaves), spec, stride)
+    compiled = partial(
+        _compile, jax.config.values["jax_default_device"], structure, tuple(leaves), spec, stride
+    )
     width = max(1, hardware.device_memory() // footprint.peak)
     if lanes.on_cpu():
         if footprint.round <= _NATIVE_ROUND_BYTES:
@@ -74,9 +76,12 @@ def build(
 
 @lru_cache(maxsize=64)
 def _compile(
-    structure: Any, leaves: tuple, spec: Spec, stride: int, width: int, native: bool
+    device: Any, structure: Any, leaves: tuple, spec: Spec, stride: int, width: int, native: bool
 ) -> Program | None:
-    """Native lanes run in turn; the others under vmap. None if a native kernel is ruled out."""
+    """Native lanes run in turn; the others under vmap. None if a native kernel is ruled out.
+
+    `device` only keeps the cache from mixing up programs for different default devices.
+    """
     agent, env = jax.tree.unflatten(structure, leaves)
     agents = jax.tree.map(lambda a: jax.ShapeDtypeStruct((width, *a.shape), a.dtype), agent)
     numbers = jax.ShapeDtypeStruct((width,), jnp.uint32)
@@ -84,9 +89,14 @@ def _compile(
 
     def over_lanes(work: Any, chunk: Chunk, *more: Any) -> Any:
         def lane(seed: Array, replica: Array, agent: Agent, *more: Any) -> Any:
-            return work(jax.random.fold_in(jax.random.key(seed), replica), agent, chunk.env, *more)
+            return work(
+                jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), replica),
+                agent,
+                chunk.env,
+                *more,
+            )
 
-        rows = (*chunk[:3], *more)
+        rows = (chunk.seed, chunk.replica, chunk.agent, *more)
         if native and width > 1:
             return lax.map(lambda row: lane(*row), rows)
         return lanes.map_over(lane, *rows)
@@ -133,10 +143,17 @@ def _start(
 
 
 def _play(
-    spec: Spec, stride: int, key: Array, agent: Agent, env: Environment, carry: Any, *rounds: Array
+    spec: Spec,
+    stride: int,
+    key: Array,
+    agent: Agent,
+    env: Environment,
+    carry: Any,
+    first: Array,
+    end: Array,
 ) -> tuple[Run, Array]:
     def record(index: Array, carry: tuple[Run, Array]) -> tuple[Run, Array]:
         run, (_, truth) = play_round(key, agent, env, spec, carry[0], index)
         return run, tally(carry[1], index[None] // stride, truth.regret.sum())
 
-    return lax.fori_loop(rounds[0], rounds[1], record, carry)
+    return lax.fori_loop(first, end, record, carry)

@@ -16,7 +16,7 @@ from jaxbandit.simulation import hardware
 class Rollout(NamedTuple):
     """What happened in one run."""
 
-    regret: Array  # [horizon] cumulative; NaN from the first illegal choice on
+    regret: Array  # [horizon] cumulative; NaN from the first illegal choice or invalid outcome on
     arm: Array  # [horizon, batch] the chosen slots
     reward: Array  # [horizon, batch] whether or not it was ever shown
     delay: Array  # [horizon, batch]
@@ -81,8 +81,7 @@ def checked_footprint(agent: Agent, env: Environment, spec: Spec) -> Footprint:
         run = begin(jax.random.key(0), agent, env, spec)
         return run.world, run.agent, env.observe(jax.random.key(0), run.world)
 
-    world, state, request = map(hardware.size_of, jax.eval_shape(parts, agent, env))
-    footprint = Footprint(world, state, spec.batch * request)
+    footprint = Footprint(*map(hardware.size_of, jax.eval_shape(parts, agent, env)))
     footprint.require(footprint.peak)
     return footprint
 
@@ -111,16 +110,17 @@ def play_round(
     key: Array, agent: Agent, env: Environment, spec: Spec, run: Run, index: Array
 ) -> tuple[Run, tuple[Array, Truth]]:
     """Round `index`. Its draws depend on the run's key and on `index` alone."""
-    keys = jax.random.split(jax.random.fold_in(key, index), 2 + 2 * spec.batch)
-    step_key, update_key, observe_keys, select_keys = keys[0], keys[1], keys[2::2], keys[3::2]
+    keys = jax.random.split(jax.random.fold_in(key, index), 3 + spec.batch)
+    observe_key, step_key, update_key, select_keys = *keys[:3], keys[3:]
 
-    contexts = map_over(lambda key: env.observe(key, run.world), observe_keys)
+    contexts = env.observe(observe_key, run.world)
     arms = map_over(lambda key, c: agent.select(key, run.agent, c).arm, select_keys, contexts)
     world, feedback, truth = env.step(step_key, run.world, contexts, arms)
     state, info = agent.update(update_key, run.agent, feedback)
 
     legal = (contexts.mask & (arms[:, None] == jnp.arange(spec.arms)[None])).any(axis=1)
-    truth = truth._replace(regret=jnp.where(legal, truth.regret, jnp.nan))
-    info = info._replace(illegal=(~legal).sum())
+    valid = (truth.delay >= 0) & jnp.isfinite(truth.regret)
+    truth = truth._replace(regret=jnp.where(legal & valid, truth.regret, jnp.nan))
+    info = info._replace(illegal=(~legal).sum(), invalid=(~valid).sum())
     totals = jax.tree.map(lambda total, count: total + jnp.int32(count), run.info, info)
     return Run(world, state, totals), (arms, truth)

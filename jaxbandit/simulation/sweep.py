@@ -31,6 +31,7 @@ T = TypeVar("T")
 _FATAL = {
     "illegal": "chose an arm that was not on offer",
     "overflowed": "found its history full",
+    "invalid": "was given a negative delay, or a regret that is not finite,",
 }
 _SUSPECT = {
     "non_finite": "skipped an input that held NaN or infinity",
@@ -78,6 +79,8 @@ def sweep(
     everyone, jobs = list(players.values()), []
     for e, env in enumerate(worlds.values()):
         spec = checked_spec(everyone, env, horizon, batch)
+        # Worker threads would not see a caller's switch to 64 bits, so settings never use it.
+        everyone, env = jax.tree.map(_in_32_bits, (everyone, env))
         for group in _alike(everyone):
             jobs.append((e, env, spec, group, checked_footprint(everyone[group[0]], env, spec)))
     results = _empty_results(list(worlds), list(players), replicas, horizon, stride)
@@ -112,6 +115,11 @@ def sweep(
         if row[count]:
             warnings.warn(f"{row['agent']} {trouble}, {row[count]:,} times", stacklevel=2)
     return results
+
+
+def _in_32_bits(leaf: Any) -> np.ndarray:
+    array = np.asarray(leaf)
+    return array.astype(f"{array.dtype.kind}4") if array.itemsize == 8 else array
 
 
 def _alike(agents: list[Agent]) -> list[list[int]]:

@@ -4,6 +4,10 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit.agents import Greedy, OTFLinTS, OTFLinUCB
+from jaxbandit.agents.common import Recent
+from jaxbandit.core.lanes import on_cpu
+from jaxbandit.core.linalg import add_to_inverse_root
+from jaxbandit.models import Ridge
 from tests.plain import context, learn, random_feedback
 
 ENV = jb.envs.Linear(dim=3, delay=jb.envs.Geometric(15))
@@ -72,3 +76,32 @@ def test_greedy_is_ridge_regression(rounds):
 def test_arms_without_features_are_refused():
     with pytest.raises(jb.SettingError, match="these arms have none"):
         Greedy().init(jax.random.key(0), jb.Spec(arms=3, shared_dim=2))
+
+
+def test_large_early_values_leave_no_trace_in_the_recent_sum():
+    values = np.float32([1e7, 3e6, *np.random.default_rng(0).random(48) / 10])
+    push = jax.jit(Recent.push)
+    recent = Recent.empty(10)
+    for count, value in enumerate(values, 1):
+        recent = push(recent, value)
+        assert recent.total >= 0
+        if count >= 20:
+            assert recent.total == pytest.approx(values[count - 10 : count].sum(), rel=1e-5)
+
+
+def test_ridge_does_not_drift_in_five_million_updates():
+    rows = np.random.default_rng(0).random((5_000_000, 1, 2), np.float32)
+
+    def add(ridge, row):
+        root = add_to_inverse_root(ridge.root, row)
+        return Ridge(root, ridge.moment.plus(row[0] * row.sum())), None
+
+    if not on_cpu():
+        pytest.skip("five million steps in turn take minutes on an accelerator")
+    ridge, _ = jax.lax.scan(add, Ridge.empty(2, 1.0), rows)
+    np.testing.assert_allclose(ridge.mean(np.eye(2, dtype=np.float32)), 1, rtol=1e-4)
+
+
+def test_a_window_of_zero_is_a_window():
+    spec = jb.Spec(arms=2, arm_dim=1, window=0)
+    assert len(OTFLinUCB().init(jax.random.key(0), spec).recent.values) == 1

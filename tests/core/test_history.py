@@ -46,3 +46,9 @@ def test_a_row_with_nan_is_counted_and_left_out():
     assert info.non_finite == 1
     assert np.isfinite(history.columns).all()
     assert history.outcomes(2)[2].tolist() == [False, True, False, False]
+
+
+def test_a_conversion_counts_only_with_a_known_id_and_once_the_clock_reaches_it():
+    history, _ = recorded(feedback(2, [FIRST, SECOND], [(-1, 0, [0, 0], 0), (*SECOND, 7)]))
+    assert history.outcomes(8)[1].tolist() == [False] * 4
+    assert history.outcomes(9)[1].tolist() == [False, True, False, False]

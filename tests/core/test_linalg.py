@@ -35,7 +35,8 @@ def test_variances_survive_20000_updates_with_a_duplicated_column_of_scale_1000(
     def add(root, rows):
         return linalg.add_to_inverse_root(root, rows), None
 
-    root = np.asarray(jax.lax.scan(add, jnp.eye(3), rows.reshape(-1, batch, 3))[0], float)
+    root, _ = jax.lax.scan(add, linalg.Sum.of(jnp.eye(3)), rows.reshape(-1, batch, 3))
+    root = np.asarray(root.value, float)
     probes, exact = np.concatenate([rows[:50], np.eye(3)]), rows.astype(float)
     expected = np.einsum("ij,ji->i", probes, np.linalg.solve(np.eye(3) + exact.T @ exact, probes.T))
     np.testing.assert_allclose(np.square(probes @ root).sum(axis=1), expected, rtol=0.02)

@@ -26,6 +26,13 @@ class TestKaplanMeier:
         curve = kaplan_meier([1, 1, 2, 3], [True, False, False, False])
         np.testing.assert_allclose(curve(np.array([0, 1, 9])), [1, 0.75, 0.75])
 
+    def test_many_tied_rows_with_small_weights(self):
+        rng = np.random.default_rng(0)
+        time, event = rng.integers(0, 3, 500_000), rng.random(500_000) < 0.7
+        weight, at = np.full(500_000, 1 / 500_000), np.arange(3)
+        expected = plain.kaplan_meier(time, event, weight, at)
+        np.testing.assert_allclose(kaplan_meier(time, event, weight)(at), expected, atol=1e-4)
+
     def test_a_vmap_over_weights_is_a_bootstrap(self):
         _, time, event = plain.conversion_log(0, 300)
         weights, at = np.random.default_rng(0).poisson(1, (4, 300)), np.arange(300)

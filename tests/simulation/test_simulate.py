@@ -55,6 +55,16 @@ def test_an_illegal_choice_is_counted_and_spoils_the_regret():
         jb.sweep(IgnoresMasks(), env, 40, replicas=2)
 
 
+def test_a_negative_delay_is_an_error():
+    @jb.pytree
+    class Backwards:
+        def sample(self, key, size):
+            return jnp.full(size, -1)
+
+    with pytest.raises(RuntimeError, match="was given a negative delay"):
+        jb.sweep(Random(), Linear(delay=Backwards()), 10, replicas=2)
+
+
 def test_works_with_float64_switched_on():
     script = """
 import jax, jaxbandit as jb
