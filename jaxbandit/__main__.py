@@ -1,5 +1,16 @@
-"""Makes `python -m jaxbandit` the same as the `jaxbandit` command."""
+"""The entry point of `jaxbandit` and `python -m jaxbandit`."""
 
-from jaxbandit.cli import app
+import signal
 
-app(prog_name="jaxbandit")
+
+def main() -> None:
+    # JAX swallows a KeyboardInterrupt while it loads, so until then Ctrl-C simply ends the process.
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from jaxbandit.cli import app
+
+    signal.signal(signal.SIGINT, handler)
+    app(prog_name="jaxbandit")
+
+
+if __name__ == "__main__":
+    main()

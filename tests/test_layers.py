@@ -29,7 +29,7 @@ def test_each_layer_imports_only_from_those_below_it():
 
 def test_importing_starts_no_device_and_loads_no_plotting_library():
     script = """
-import sys, jax, jaxbandit
+import sys, jax, jaxbandit.cli
 assert "matplotlib" not in sys.modules
 jax.config.update("jax_num_cpu_devices", 2)  # refused once a device has started
 """

@@ -55,6 +55,9 @@ def parse(kind: str, text: str, **more: Any) -> Any:
     fields = settings_of(cls)
     names, given = [field.name for field in fields], dict[str, Any]()
     items = rest.split(",") if rest else []
+    for option in _OWN_OPTIONS if kind == "environment" else ():
+        if f"{option}=" in rest:
+            raise SettingError(f"give the environment's {option} with --{option}")
     if len(items) > len(names):
         raise SettingError(f"too many settings in {text!r}: the form is {usage_of(cls)}")
     for position, item in enumerate(items):
@@ -81,7 +84,7 @@ def _value(text: str) -> float | str | None:
     try:
         return float(text)
     except ValueError:
-        return None if text.lower() == "auto" else text.lower()
+        return None if text.lower() in ("auto", "none") else text.lower()
 
 
 def _spell(default: Any) -> str:

@@ -55,7 +55,7 @@ def one_of(*options: str) -> Any:
     """A static switch whose default is the first option."""
 
     def check(name: str, value: Any) -> str:
-        if value not in options:
+        if not isinstance(value, str) or value not in options:
             raise SettingError(f"{name} must be {' or '.join(options)}, not {value!r}")
         return value
 

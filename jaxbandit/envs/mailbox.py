@@ -58,6 +58,8 @@ class Mailbox:
     ) -> tuple["Mailbox", Feedback]:
         """Send this tick's rewards on their way, and deliver those that are due."""
         batch = self.spec.batch
+        if delay.shape != (batch,) or not jnp.issubdtype(delay.dtype, jnp.integer):
+            raise SettingError(f"delays must be {batch} integers, not {delay.dtype}{delay.shape}")
         request = jnp.arange(batch, dtype=jnp.int32)
         played = Plays(
             valid=jnp.ones(batch, bool),
@@ -67,7 +69,9 @@ class Mailbox:
             shared=contexts.shared,
             features=contexts.features[request, arms],
         )
-        return self._send(played, reward, delay)._deliver(played)
+        return self._send(
+            played, reward, jnp.minimum(delay, LARGEST_WHOLE).astype(jnp.int32)
+        )._deliver(played)
 
     def _send(self, played: Plays, reward: Array, delay: Array) -> "Mailbox":
         spec, ring, slots = self.spec, len(self.counts), len(self.pages) // len(self.counts)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxbandit.core.settings import SettingError
 
 _PADDING = " \t,;\"'"  # what spreadsheets put around a lone column
+_MISSING = {"na", "n/a", "#n/a", "null", "none"}
 
 
 def read_delays(path: str | Path) -> np.ndarray:
@@ -48,4 +49,5 @@ def _number(cell: str) -> float | None:
 
 
 def _is_heading(cell: str) -> bool:
-    return not cell or (_number(cell) is None and any(map(str.isalpha, cell)))
+    is_text = _number(cell) is None and any(map(str.isalpha, cell))
+    return not cell or (is_text and cell.lower() not in _MISSING)

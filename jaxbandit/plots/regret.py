@@ -4,6 +4,8 @@ import math
 import textwrap
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from jaxbandit.simulation.results import Results
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ def regret(results: Results) -> "Figure":
     for panel, env in enumerate(results.envs, 1):
         axes = figure.add_subplot(rows, columns, panel)
         for index, agent in enumerate(results.agents):
-            rounds, mean, se = results.curve(agent, env)
+            rounds, mean, se = (np.append(0, values) for values in results.curve(agent, env))
             lap, colour = divmod(index, len(_COLOURS))
             axes.plot(rounds, mean, _DASHES[lap % len(_DASHES)], color=_COLOURS[colour])
             axes.fill_between(rounds, mean - se, mean + se, color=_COLOURS[colour], alpha=0.2, lw=0)

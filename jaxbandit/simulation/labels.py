@@ -49,5 +49,5 @@ def _spell(value: Any) -> str:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return label_of(value)
     if isinstance(value, float):
-        return f"{value:.10g}"
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e9 else f"{value:.4g}"
     return f"[{value.size} values]" if np.ndim(value) and hasattr(value, "size") else str(value)

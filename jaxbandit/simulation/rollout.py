@@ -8,9 +8,9 @@ from jax import Array, lax
 
 from jaxbandit.core.lanes import map_over
 from jaxbandit.core.protocols import Agent, Environment
-from jaxbandit.core.records import Info, Spec, Truth
+from jaxbandit.core.records import Context, Info, Spec, Truth
 from jaxbandit.core.settings import LARGEST_WHOLE, SettingError, check_whole
-from jaxbandit.simulation import hardware
+from jaxbandit.simulation import contract, hardware
 
 
 class Rollout(NamedTuple):
@@ -60,12 +60,9 @@ def simulate(key: Array, agent: Agent, env: Environment, horizon: int, batch: in
 
 def checked_spec(agents: list[Agent], env: Environment, horizon: int, batch: int) -> Spec:
     """The environment's spec for a run, or an error that says why there can be no such run."""
-    roles = [("environment", env, "observe"), *(("agent", agent, "select") for agent in agents)]
-    for role, given, method in roles:
-        if isinstance(given, type) or not hasattr(given, method):
-            raise SettingError(f"{given!r} is no {role}: pass an instance with a {method} method")
-        if jax.tree_util.all_leaves([given]):
-            raise SettingError(f"decorate {type(given).__name__} with @jaxbandit.pytree")
+    contract.check_player(env, "environment", "observe")
+    for agent in agents:
+        contract.check_player(agent, "agent", "select")
     horizon, batch = check_whole("horizon", horizon), check_whole("batch", batch)
     if horizon * batch >= LARGEST_WHOLE:
         raise SettingError(
@@ -113,10 +110,15 @@ def play_round(
     keys = jax.random.split(jax.random.fold_in(key, index), 3 + spec.batch)
     observe_key, step_key, update_key, select_keys = *keys[:3], keys[3:]
 
+    def select(key: Array, context: Context) -> Array:
+        return contract.arm_of(agent, agent.select(key, run.agent, context))
+
     contexts = env.observe(observe_key, run.world)
-    arms = map_over(lambda key, c: agent.select(key, run.agent, c).arm, select_keys, contexts)
+    arms = map_over(select, select_keys, contexts)
     world, feedback, truth = env.step(step_key, run.world, contexts, arms)
-    state, info = agent.update(update_key, run.agent, feedback)
+    state, info = contract.state_and_info(
+        agent, run.agent, agent.update(update_key, run.agent, feedback)
+    )
 
     legal = (contexts.mask & (arms[:, None] == jnp.arange(spec.arms)[None])).any(axis=1)
     valid = (truth.delay >= 0) & jnp.isfinite(truth.regret)

@@ -42,8 +42,11 @@ _SUSPECT = {
 def grid(base: T, **settings: Iterable[Any]) -> list[T]:
     """Copies of an agent or environment, one for each combination of the settings."""
     known = [field.name for field in dataclasses.fields(base)]  # type: ignore[arg-type]
-    for name in settings.keys() - set(known):
-        raise SettingError(f"{type(base).__name__} has no setting {name!r}, only {known}")
+    for name, values in settings.items():
+        if name not in known:
+            raise SettingError(f"{type(base).__name__} has no setting {name!r}, only {known}")
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise SettingError(f"grid needs a list of values for {name}, not {values!r}")
     combinations = (dict(zip(settings, row, strict=True)) for row in product(*settings.values()))
     return [dataclasses.replace(base, **changes) for changes in combinations]  # type: ignore[type-var]
 

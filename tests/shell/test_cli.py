@@ -83,6 +83,7 @@ def test_every_listed_spec_parses():
         ("--agent greedy:5,m=6", "sets m twice"),
         ("--agent otf-lin-ucb:n=5", "unknown otf-lin-ucb setting 'n'"),
         ("--env linear:theta=wild", "theta must be fixed or random"),
+        ("--env linear:window=5", "with --window"),
         ("--horizon 0", "horizon must be at least 1, not 0"),
         ("--window -1", "window must be at least 0"),
         ("--env linear:arms=1e7,dim=1e4", "not enough memory"),

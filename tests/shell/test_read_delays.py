@@ -32,6 +32,7 @@ def test_files_as_people_save_them(read, content):
         (b"12,5\n3\n", "line 1: '12,5' is no delay"),
         (b"id,delay\n1,5\n", "line 2: '1,5'.*one column"),
         (b"3\nNA\n", "line 2: 'NA'"),
+        (b"delay\n#N/A\n3\n", "line 2: '#N/A'"),
         (b"nan\n3\n", "line 1: 'nan'"),
         (b"delay\n", "holds no delays"),
         ("3\n4\n".encode("utf-16"), "not UTF-8"),

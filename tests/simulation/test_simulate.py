@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +54,24 @@ def test_an_illegal_choice_is_counted_and_spoils_the_regret():
     assert jnp.isnan(rollout.regret[-1])
     with pytest.raises(RuntimeError, match="ignores-masks chose an arm that was not on offer"):
         jb.sweep(IgnoresMasks(), env, 40, replicas=2)
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        ({"select": lambda *_: jnp.int32(0)}, "Slip.select must return Decision"),
+        ({"select": lambda *_: jb.Decision(jb.Decision(0))}, "one integer arm"),
+        ({"select": lambda *_: jb.Decision(jnp.zeros(1, int))}, r"not Decision\(arm='int32\[1\]'"),
+        ({"update": lambda *_: (1, 2)}, r"Slip.update must return \(state, "),
+        ({"init": lambda *_: 0, "update": lambda *_: (0.5, jb.Info())}, r"int32\[\] into float32"),
+        ({"__annotations__": {"mode": str}, "mode": "a"}, "Slip.mode is no number or array"),
+    ],
+)
+def test_slips_in_a_users_agent_are_named(methods, message):
+    agent = jb.pytree(type("Slip", (Random,), methods))()
+    for run in (jb.sweep, partial(jb.simulate, KEY)):
+        with pytest.raises(jb.SettingError, match=message):
+            run(agent, ENV, 5)
 
 
 def test_a_negative_delay_is_an_error():

@@ -121,6 +121,7 @@ def test_ctrl_c_stops_a_sweep_that_would_take_hours(monkeypatch):
         (lambda: jb.sweep(Greedy(), ENV, replicas=0), "replicas must be at least 1"),
         (lambda: jb.sweep(Greedy(), ENV, seed=-1), "seed must be at least 0"),
         (lambda: jb.sweep(Greedy(), ENV, replicas=10**9), "not enough memory: the results"),
+        (lambda: jb.grid(ENV, theta="random"), "needs a list of values for theta"),
         (lambda: jb.grid(Greedy(), rigde=[1]), "no setting 'rigde'"),
         (lambda: jb.grid(Greedy(), ridge=[1, 0]), "ridge must be above 0"),
     ],

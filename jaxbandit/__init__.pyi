@@ -1,0 +1,38 @@
+from . import agents, envs, logs, models, plots
+from .core.choice import choose_best
+from .core.protocols import Agent, Environment
+from .core.pytree import pytree
+from .core.records import Context, Decision, Feedback, Info, Plays, Spec, Truth
+from .core.settings import SettingError, one_of, real, static, whole
+from .simulation.results import Results
+from .simulation.rollout import Rollout, simulate
+from .simulation.sweep import grid, sweep
+
+__all__ = [
+    "Agent",
+    "Context",
+    "Decision",
+    "Environment",
+    "Feedback",
+    "Info",
+    "Plays",
+    "Results",
+    "Rollout",
+    "SettingError",
+    "Spec",
+    "Truth",
+    "agents",
+    "choose_best",
+    "envs",
+    "grid",
+    "logs",
+    "models",
+    "one_of",
+    "plots",
+    "pytree",
+    "real",
+    "simulate",
+    "static",
+    "sweep",
+    "whole",
+]
