@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -69,7 +68,7 @@ class BootstrapLinTS:
     def update(self, key: Array, state: State, feedback: Feedback) -> tuple[State, Info]:
         history, info = state.history.record(feedback)
         draw = partial(self._draw, replace(state, history=history), feedback.clock)
-        keys = jax.random.split(key, len(state.members.theta))
+        keys = draws.split(key, len(state.members.theta))
         theta, iterations, converged = map_over(draw, keys)
         finite = jnp.isfinite(theta).all(axis=1)
         members = LinearRate(jnp.where(finite[:, None], theta, 0))
@@ -80,7 +79,7 @@ class BootstrapLinTS:
 
     def _draw(self, state: State, clock: Array, key: Array) -> tuple[Array, Array, Array]:
         """Lines 4 to 12: add artificial rows to the history, resample, and fit."""
-        prior_key, resample_key = jax.random.split(key)
+        prior_key, resample_key = draws.split(key)
         dim = len(state.history.columns)
         artificial = _artificial_rows(prior_key, self.n_prior, dim, state.max_delay)
         observed = state.history.columns, *state.history.outcomes(clock)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -40,7 +39,7 @@ class OTFLinTS:
         return State(Ridge.empty(spec.dim, self.sigma**2), recent)
 
     def select(self, key: Array, state: State, context: Context) -> Decision:
-        noise_key, tie_key = jax.random.split(key)
+        noise_key, tie_key = draws.split(key)
         noise = draws.normal(noise_key, context.rows.shape[1])
         spread = jnp.sqrt(self._inflation(state)) * dot(state.ridge.whitened(context.rows), noise)
         scores = state.ridge.mean(context.rows) + spread

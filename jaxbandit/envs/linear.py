@@ -3,7 +3,6 @@
 from dataclasses import field
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -74,7 +73,7 @@ class Linear:
     def step(
         self, key: Array, state: State, contexts: Context, arms: Array
     ) -> tuple[State, Feedback, Truth]:
-        reward_key, delay_key = jax.random.split(key)
+        reward_key, delay_key = draws.split(key)
         means = dot(contexts.features, state.theta)
         chosen = means[jnp.arange(len(arms)), arms]
         best = jnp.where(contexts.mask, means, -jnp.inf).max(axis=1)

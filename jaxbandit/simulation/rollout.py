@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit.core import draws
 from jaxbandit.core.lanes import map_over
 from jaxbandit.core.protocols import Agent, Environment
 from jaxbandit.core.records import Context, Info, Spec, Truth
@@ -107,7 +108,7 @@ def play_round(
     key: Array, agent: Agent, env: Environment, spec: Spec, run: Run, index: Array
 ) -> tuple[Run, tuple[Array, Truth]]:
     """Round `index`. Its draws depend on the run's key and on `index` alone."""
-    keys = jax.random.split(jax.random.fold_in(key, index), 3 + spec.batch)
+    keys = draws.split(jax.random.fold_in(key, index), 3 + spec.batch)
     observe_key, step_key, update_key, select_keys = *keys[:3], keys[3:]
 
     def select(key: Array, context: Context) -> Array:

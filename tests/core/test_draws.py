@@ -15,7 +15,9 @@ def test_draws_follow_their_laws():
     assert stats.kstest(draws.normal(KEYS[1], 200_000), "norm").pvalue > 0.001
 
 
-@pytest.mark.parametrize("keys", [KEYS, jax.vmap(jax.random.key)(jnp.arange(6000))])
+@pytest.mark.parametrize(
+    "keys", [KEYS, draws.split(KEYS[2], 6000), jax.vmap(jax.random.key)(jnp.arange(6000))]
+)
 def test_draws_are_independent_along_a_stream_and_between_keys(keys):
     table = np.asarray(jax.vmap(lambda key: draws.uniform(key, 64))(keys))
     correlations = np.corrcoef(table.T)[np.triu_indices(64, 1)] * len(keys) ** 0.5
@@ -26,7 +28,8 @@ def test_draws_are_independent_along_a_stream_and_between_keys(keys):
 
 
 def test_old_style_keys_work():
-    assert draws.integers(jax.random.PRNGKey(3)) == draws.integers(jax.random.key(3))
+    old, new = (draws.split(make(3))[1] for make in (jax.random.PRNGKey, jax.random.key))
+    assert draws.integers(old) == draws.integers(new)
 
 
 def test_choices_follow_their_stated_probabilities():
