@@ -16,6 +16,9 @@ def read(tmp_path):
     "content",
     [
         b"0\n12.5\n300",
+        b"Waiting time\n0\n12.5\n300",
+        b'id,Delay,note\n7,0,"a, b"\n8,12.5,\n9,300,c\n',
+        b"Title\nid;delay\n7;0\n;\n8;12.5\n9;300\n",
         b"\xef\xbb\xbf0\r\n12.5\r\n300\r\n",
         b"Export of 2026-03-01\n\nDelay\n0\n\n 12.5 \n3e2\n\n",
         b'"delay";;\n"0";;\n;;\n"12.5";;\n"300";;\n',
@@ -30,7 +33,10 @@ def test_files_as_people_save_them(read, content):
     [
         (b"delay\n3\n-1\n", "line 3: '-1' is no delay"),
         (b"12,5\n3\n", "line 1: '12,5' is no delay"),
-        (b"id,delay\n1,5\n", "line 2: '1,5'.*one column"),
+        (b"id,wait\n1,5\n", "line 2: '1,5'.*under the heading 'delay'"),
+        (b"id,delay\n1,12,5\n", "line 2: '1,12,5'"),
+        (b"id;delay\n1;\n", "line 2: ''"),
+        (b"delay\nabout 3\n4\n", "line 2: 'about 3'"),
         (b"3\nNA\n", "line 2: 'NA'"),
         (b"delay\n#N/A\n3\n", "line 2: '#N/A'"),
         (b"nan\n3\n", "line 1: 'nan'"),
