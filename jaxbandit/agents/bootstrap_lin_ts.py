@@ -14,6 +14,7 @@ from jaxbandit.core.lanes import ALIGNMENT, map_over
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Decision, Feedback, Info, Spec
 from jaxbandit.core.settings import SettingError, real, static, whole
+from jaxbandit.core.vectors import prepend
 from jaxbandit.models import KaplanMeier, Linear, LinearRate, Log, fit_em, poisson_weights
 
 _MOST_MEMBERS = 8
@@ -53,7 +54,7 @@ class BootstrapLinTS:
             raise SettingError("BootstrapLinTS needs conversions, not real-valued rewards")
         window = _least(self.m, spec.window)
         members = self.members or min(spec.batch, _MOST_MEMBERS)
-        spare = -(spec.capacity + self.n_prior) % ALIGNMENT
+        spare = -(spec.capacity + self.n_prior) % ALIGNMENT  # so that the log vectorises
         return State(
             History.empty(replace(spec, capacity=spec.capacity + spare), window),
             LinearRate(jnp.zeros((members, spec.dim), jnp.float32)),
@@ -83,9 +84,7 @@ class BootstrapLinTS:
         dim = len(state.history.columns)
         artificial = _artificial_rows(prior_key, self.n_prior, dim, state.max_delay)
         observed = state.history.columns, *state.history.outcomes(clock)
-        columns, time, converted, present = (
-            jnp.concatenate(parts, axis=-1) for parts in zip(artificial, observed, strict=True)
-        )
+        columns, time, converted, present = map(prepend, artificial, observed)
         weight = jnp.where(present, poisson_weights(resample_key, len(time)), 0)
 
         ticks = None if state.longest_age is None else max(state.longest_age + 1, state.max_delay)

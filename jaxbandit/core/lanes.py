@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 T = TypeVar("T")
 ALIGNMENT = 32  # XLA vectorises a reduction on a CPU only if its length is a multiple of this
@@ -23,6 +24,15 @@ def on_cpu() -> bool:
 def in_turn_on_cpu(work: Callable[..., T]) -> Callable[..., T]:
     """Make vmap run `work` lane after lane on a CPU, so that none waits for the slowest."""
     return jax.custom_batching.sequential_vmap(work) if on_cpu() else work
+
+
+def as_one_kernel(work: Callable[..., T], *args: Any) -> T:
+    """Call `work`, asking XLA to compile all of it to a single native CPU kernel.
+
+    That runs several times faster than the usual sequence of small kernels, and stays on one core.
+    Before JAX 0.12 a scatter, a sort or a library call inside it fails to compile.
+    """
+    return set_xla_metadata(jax.jit(work)(*args), xla_cpu_small_call="true", inlineable="false")
 
 
 def map_over(work: Callable[..., T], *batches: Any) -> T:

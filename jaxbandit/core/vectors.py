@@ -94,7 +94,12 @@ def true_places(flags: Array, count: Array) -> Array:
 
 def extent(flags: Array) -> Array:
     """One more than the index of the last true flag, or 0."""
-    return jnp.where(flags, jnp.arange(1, len(flags) + 1, dtype=jnp.int32), 0).max()
+    return largest(jnp.where(flags, jnp.arange(1, len(flags) + 1, dtype=jnp.int32), 0), len(flags))
+
+
+def largest(integers: Array, bound: int) -> Array:
+    """The maximum of integers up to `bound`: as floats where exact, since only those vectorise."""
+    return jnp.int32((integers.astype(jnp.float32) if bound <= 2**24 else integers).max())
 
 
 def argsort(keys: Array) -> Array:
@@ -124,6 +129,13 @@ def merge(few: Array, few_keys: Array, many: Array, many_keys: Array) -> Array:
     places = index[: len(few)] + jnp.searchsorted(many_keys, few_keys, method=method)
     inserted = running_sum(put(jnp.zeros_like(index), places, 1))
     return put(take(many, index - inserted), places, few)
+
+
+def prepend(few: Array, many: Array) -> Array:
+    """Join along the last axis. On a CPU, `concatenate` may redo `few` for each of `many`."""
+    if many.ndim > 1 or not lanes.on_cpu():
+        return jnp.concatenate([few, many], axis=-1)
+    return put(jnp.pad(many, (len(few), 0)), jnp.arange(len(few)), few)
 
 
 def _scatter(

@@ -20,4 +20,5 @@ def poisson_weights(key: Array, rows: int) -> Array:
     the fit that follows it.
     """
     draw = draws.integers(key, rows)
-    return sum(((draw >= cut).astype(jnp.float32) for cut in _CUTS), jnp.float32(0))
+    # The sign bit of a difference counts without a comparison, which LLVM may turn into a branch.
+    return jnp.float32(-sum((cut - 1 - draw) >> 31 for cut in _CUTS))

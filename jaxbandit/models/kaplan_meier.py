@@ -23,7 +23,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbandit.core.pytree import pytree
-from jaxbandit.core.vectors import running_product_from_end, running_sum, take, tally
+from jaxbandit.core.vectors import largest, running_product_from_end, running_sum, take, tally
 from jaxbandit.models.em import Fitter
 from jaxbandit.models.log import Converted, Log, Rows, with_pending
 
@@ -110,7 +110,7 @@ def _plain_curve(log: Log) -> SurvivalCurve:
 
 def _by_counting(rows: Rows, ticks: int, extent: Array) -> _Events:
     """A time's rank is the ticks from it to the latest event."""
-    latest = jnp.where(rows.weight > 0, rows.time, 0).max()
+    latest = largest(jnp.where(rows.weight > 0, rows.time, 0), ticks)
 
     def rank(time: Array) -> Array:
         return jnp.clip(latest - time, 0, latest + 1)

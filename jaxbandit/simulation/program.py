@@ -1,6 +1,7 @@
 """Compiles a run for a chunk of lanes. A lane is one replica of one agent's settings."""
 
 import re
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -8,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxbandit.core import lanes
 from jaxbandit.core.protocols import Agent, Environment
@@ -17,26 +17,27 @@ from jaxbandit.core.vectors import tally
 from jaxbandit.simulation import hardware
 from jaxbandit.simulation.rollout import Footprint, Run, begin, play_round
 
-# XLA can compile a whole loop to one native CPU kernel, which runs several times faster than its
-# usual sequence of small kernels and stays on one core. These operations rule that out.
+# The operations that rule out a native kernel.
 _NOT_NATIVE = re.compile(r"stablehlo\.(scatter|sort|custom_call|fft|convolution|rng)")
-_NATIVE_OPTIONS: dict[str, Any] = {
-    "xla_backend_optimization_level": 1,
-}
+_NATIVE_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}  # as fast, sooner
 if jax.__version_info__ >= (0, 10):
-    _NATIVE_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
-_NATIVE_ROUND_BYTES = 16_000  # larger rounds gain more from BLAS than they lose between kernels
+    _NATIVE_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""  # a native kernel cannot call it
 _NATIVE_LANES, _NATIVE_CHUNK_BYTES = 16, 8_000_000
 _VMAP_LANES, _VMAP_CACHE_BYTES = 64, 256_000
 
 
 class Chunk(NamedTuple):
-    """What stays the same while some lanes run. Each field but `env` has a row for each lane."""
+    """What stays the same while some lanes run."""
 
     seed: Any
-    replica: Any
-    agent: Agent
+    replica: Any  # [lanes]
+    agent: Agent  # each leaf has a row for each lane
     env: Environment
+
+
+class Carry(NamedTuple):
+    run: Run
+    regret: Array  # [points], each summed over a stride of rounds
 
 
 class Program(NamedTuple):
@@ -54,76 +55,83 @@ def build(
     It records regret summed over `stride` rounds at a time. Equal shapes reuse a program.
     """
     leaves, structure = jax.tree.flatten(jax.eval_shape(lambda *given: given, agent, env))
-    compiled = partial(
-        _compile, jax.config.values["jax_default_device"], structure, tuple(leaves), spec, stride
-    )
+    compiled = partial(_compile, jax.config.values["jax_default_device"], structure, tuple(leaves))
     width = max(1, hardware.device_memory() // footprint.peak)
     if lanes.on_cpu():
-        if footprint.round <= _NATIVE_ROUND_BYTES:
+        if footprint.suits_one_kernel:
             fitting = _NATIVE_CHUNK_BYTES // (footprint.world + footprint.agent)
-            if program := compiled(max(1, min(_NATIVE_LANES, fitting)), native=True):
+            if program := compiled(_Plan(spec, stride, max(1, min(_NATIVE_LANES, fitting)), True)):
                 return program
         cached = _VMAP_CACHE_BYTES // (footprint.agent + footprint.round)
         width = max(1, min(width, cached, _VMAP_LANES))
     chunks = -(-share // width)
     while True:
-        program = compiled(-(-share // chunks), native=False)
+        program = compiled(_Plan(spec, stride, -(-share // chunks), native=False))
         assert program is not None
         if program.width == 1 or program.memory <= hardware.device_memory():
             return program
         chunks *= 2
 
 
-@lru_cache(maxsize=64)
-def _compile(
-    device: Any, structure: Any, leaves: tuple, spec: Spec, stride: int, width: int, native: bool
-) -> Program | None:
-    """Native lanes run in turn; the others under vmap. None if a native kernel is ruled out.
+class _Plan(NamedTuple):
+    """Native lanes run in turn, and the others under vmap."""
 
-    `device` only keeps the cache from mixing up programs for different default devices.
-    """
-    agent, env = jax.tree.unflatten(structure, leaves)
-    agents = jax.tree.map(lambda a: jax.ShapeDtypeStruct((width, *a.shape), a.dtype), agent)
-    numbers = jax.ShapeDtypeStruct((width,), jnp.uint32)
-    chunk, count = Chunk(numbers, numbers, agents, env), jax.ShapeDtypeStruct((), jnp.int32)
+    spec: Spec
+    stride: int
+    width: int
+    native: bool
 
-    def over_lanes(work: Any, chunk: Chunk, *more: Any) -> Any:
-        def lane(seed: Array, replica: Array, agent: Agent, *more: Any) -> Any:
-            return work(
-                jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), replica),
-                agent,
-                chunk.env,
-                *more,
-            )
+    def start(self, chunk: Chunk) -> Carry:
+        def lane(key: Array, agent: Agent) -> Carry:
+            assert self.spec.horizon is not None
+            regret = jnp.zeros(-(-self.spec.horizon // self.stride), jnp.float32)
+            return Carry(begin(key, agent, chunk.env, self.spec), regret)
 
-        rows = (chunk.seed, chunk.replica, chunk.agent, *more)
-        if native and width > 1:
+        return self._each(lane, chunk)
+
+    def advance(self, chunk: Chunk, carry: Carry, used: Array, first: Array, end: Array) -> Carry:
+        def lane(key: Array, agent: Agent, carry: Carry, in_use: Array) -> Carry:
+            if not self.native:
+                return self._play(key, agent, chunk.env, carry, first, end)
+            last = jnp.where(in_use, end, first)
+            return lanes.as_one_kernel(self._play, key, agent, chunk.env, carry, first, last)
+
+        return self._each(lane, chunk, carry, jnp.arange(self.width) < used)
+
+    def _each(self, lane: Callable[..., Carry], chunk: Chunk, *more: Any) -> Carry:
+        seed = jax.random.key(chunk.seed, impl="threefry2x32")
+        rows = jax.vmap(partial(jax.random.fold_in, seed))(chunk.replica), chunk.agent, *more
+        if self.native and self.width > 1:
             return lax.map(lambda row: lane(*row), rows)
         return lanes.map_over(lane, *rows)
 
-    def start(chunk: Chunk) -> Any:
-        return over_lanes(partial(_start, spec, stride), chunk)
+    def _play(
+        self, key: Array, agent: Agent, env: Environment, carry: Carry, first: Array, end: Array
+    ) -> Carry:
+        def record(index: Array, carry: Carry) -> Carry:
+            run, (_, truth) = play_round(key, agent, env, self.spec, carry.run, index)
+            return Carry(run, tally(carry.regret, index[None] // self.stride, truth.regret.sum()))
 
-    def advance(chunk: Chunk, carry: Any, used: Array, first: Array, end: Array) -> Any:
-        def lane(key: Array, agent: Agent, env: Environment, carry: Any, index: Array) -> Any:
-            if not native:
-                return _play(spec, stride, key, agent, env, carry, first, end)
-            last = jnp.where(index < used, end, first)
-            carry = jax.jit(partial(_play, spec, stride))(key, agent, env, carry, first, last)
-            return set_xla_metadata(carry, xla_cpu_small_call="true", inlineable="false")
+        return lax.fori_loop(first, end, record, carry)
 
-        return over_lanes(lane, chunk, carry, jnp.arange(width))
 
-    starter = jax.jit(start).lower(chunk)
+@lru_cache(maxsize=64)
+def _compile(device: Any, structure: Any, leaves: tuple, plan: _Plan) -> Program | None:
+    """None if a native kernel is ruled out. `device` is only part of the cache's key."""
+    shape = jax.ShapeDtypeStruct
+    agent, env = jax.tree.unflatten(structure, leaves)
+    agents = jax.tree.map(lambda leaf: shape((plan.width, *leaf.shape), leaf.dtype), agent)
+    chunk = Chunk(shape((), jnp.uint32), shape((plan.width,), jnp.uint32), agents, env)
+    start, count = jax.jit(plan.start).lower(chunk), shape((), jnp.int32)
     with ThreadPoolExecutor(1) as pool:
-        started = pool.submit(starter.compile)
-        carry = jax.eval_shape(start, chunk)
-        lowered = jax.jit(advance, donate_argnums=1).lower(chunk, carry, count, count, count)
-        compiled = _as_native(lowered) if native else lowered.compile()
-    if compiled is None:
+        started = pool.submit(start.compile)
+        carry = jax.eval_shape(plan.start, chunk)
+        lowered = jax.jit(plan.advance, donate_argnums=1).lower(chunk, carry, count, count, count)
+        advance = _as_native(lowered) if plan.native else lowered.compile()
+    if advance is None:
         return None
-    scratch = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
-    return Program(started.result(), compiled, width, hardware.size_of(carry) + scratch)
+    scratch = getattr(advance.memory_analysis(), "temp_size_in_bytes", 0)
+    return Program(started.result(), advance, plan.width, hardware.size_of(carry) + scratch)
 
 
 def _as_native(lowered: jax.stages.Lowered) -> jax.stages.Compiled | None:
@@ -133,27 +141,3 @@ def _as_native(lowered: jax.stages.Lowered) -> jax.stages.Compiled | None:
         return lowered.compile(_NATIVE_OPTIONS)
     except jax.errors.JaxRuntimeError:  # what a native kernel supports varies between versions
         return None
-
-
-def _start(
-    spec: Spec, stride: int, key: Array, agent: Agent, env: Environment
-) -> tuple[Run, Array]:
-    assert spec.horizon is not None
-    return begin(key, agent, env, spec), jnp.zeros(-(-spec.horizon // stride), jnp.float32)
-
-
-def _play(
-    spec: Spec,
-    stride: int,
-    key: Array,
-    agent: Agent,
-    env: Environment,
-    carry: Any,
-    first: Array,
-    end: Array,
-) -> tuple[Run, Array]:
-    def record(index: Array, carry: tuple[Run, Array]) -> tuple[Run, Array]:
-        run, (_, truth) = play_round(key, agent, env, spec, carry[0], index)
-        return run, tally(carry[1], index[None] // stride, truth.regret.sum())
-
-    return lax.fori_loop(first, end, record, carry)

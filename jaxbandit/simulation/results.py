@@ -66,7 +66,7 @@ class Results:
         ]
 
     def __repr__(self) -> str:
-        lines = [f"Regret after {self.rounds[-1]:,} rounds, {self.regret.shape[2]:,} replicas"]
+        lines = [f"Regret after {self.rounds[-1]:,} rounds, replicas: {self.regret.shape[2]:,}"]
         width = max(map(len, self.agents))
         for row in self.summary():
             if row["agent"] == self.agents[0]:

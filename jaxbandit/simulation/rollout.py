@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.core import draws
-from jaxbandit.core.lanes import map_over
+from jaxbandit.core import draws, lanes
 from jaxbandit.core.protocols import Agent, Environment
 from jaxbandit.core.records import Context, Info, Spec, Truth
 from jaxbandit.core.settings import LARGEST_WHOLE, SettingError, check_whole
@@ -44,6 +43,11 @@ class Footprint(NamedTuple):
     def peak(self) -> int:
         """An estimate that allows for working copies."""
         return 2 * self.world + 8 * (self.agent + self.round)
+
+    @property
+    def suits_one_kernel(self) -> bool:
+        """Larger rounds gain more from BLAS than they lose between kernels."""
+        return lanes.on_cpu() and self.round <= 16_000
 
     @staticmethod
     def require(needed: int) -> None:
@@ -86,12 +90,17 @@ def checked_footprint(agent: Agent, env: Environment, spec: Spec) -> Footprint:
 
 @jax.jit
 def _simulate(key: Array, agent: Agent, env: Environment, spec: Spec) -> Rollout:
-    checked_footprint(agent, env, spec)
-    end, played = lax.scan(
-        lambda run, index: play_round(key, agent, env, spec, run, index),
-        begin(key, agent, env, spec),
-        jnp.arange(spec.horizon, dtype=jnp.int32),
+    def play(run: Run) -> tuple[Run, tuple[Array, Truth]]:
+        rounds = jnp.arange(spec.horizon, dtype=jnp.int32)
+        return lax.scan(lambda run, i: play_round(key, agent, env, spec, run, i), run, rounds)
+
+    # The caller may vmap this, which only the newer XLA can be trusted to notice and fall back on.
+    native = checked_footprint(agent, env, spec).suits_one_kernel and jax.__version_info__ >= (
+        0,
+        12,
     )
+    start = begin(key, agent, env, spec)
+    end, played = lanes.as_one_kernel(play, start) if native else play(start)
     arms, truth = played
     regret = jnp.cumsum(truth.regret.sum(axis=1))
     return Rollout(regret, arms, truth.reward, truth.delay, end.info, end.agent)
@@ -115,7 +124,7 @@ def play_round(
         return contract.arm_of(agent, agent.select(key, run.agent, context))
 
     contexts = env.observe(observe_key, run.world)
-    arms = map_over(select, select_keys, contexts)
+    arms = lanes.map_over(select, select_keys, contexts)
     world, feedback, truth = env.step(step_key, run.world, contexts, arms)
     state, info = contract.state_and_info(
         agent, run.agent, agent.update(update_key, run.agent, feedback)

@@ -42,7 +42,7 @@ def run_lanes(
         nonlocal segment
         which, replica = np.divmod(np.resize(lanes, program.width), replicas)
         rows = jax.tree.map(lambda leaf: leaf[which], settings)
-        chunk = Chunk(np.full(program.width, seed, np.uint32), replica.astype(np.uint32), rows, env)
+        chunk = Chunk(np.uint32(seed), replica.astype(np.uint32), rows, env)
         carry, first = program.start(chunk), 0
         while first < horizon:
             if stop.is_set():
@@ -54,7 +54,7 @@ def run_lanes(
             segment = max(1, min(affordable, 8 * segment))
             first += rounds
             on_rounds(rounds * len(lanes))
-        finished = which, replica, carry[1], carry[0].info
+        finished = which, replica, carry.regret, carry.run.info
         on_chunk(*jax.tree.map(lambda rows: np.asarray(rows)[: len(lanes)], finished))
 
     chunks = workers * -(-total // (workers * program.width))
