@@ -70,7 +70,8 @@ class KaplanMeier:
         def refit(_: Array | None, converts: Array) -> Array:
             censored = running_sum(pending.weight * converts)
             at_end, at_start = events_left[:-1] + censored, events_left[1:] + censored
-            share = jnp.where(at_start > 0, at_end / at_start, 1)
+            # Exactly 1 without events: a GPU's division rounds, and tied ages would compound that.
+            share = jnp.where(at_end < at_start, at_end / at_start, 1)
             return running_product_from_end(jnp.append(share, 1))
 
         def on_converted(survival: Array, rows: Rows) -> Array:
