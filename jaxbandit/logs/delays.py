@@ -48,7 +48,8 @@ def _cells(lines: list[str]) -> list[tuple[int, str]]:
             names, *rows = (
                 next(csv.reader([text], delimiter=separator)) for _, text in filled[index:]
             )
-            column = line[: header.end()].rstrip(separator).count(separator)
+            before = line[: header.start()] + (header[1] or "") + "delay"
+            column = len(next(csv.reader([before], delimiter=separator))) - 1
             return [
                 (n, row[column] if len(row) == len(names) else text)
                 for (n, text), row in zip(filled[index + 1 :], rows, strict=True)

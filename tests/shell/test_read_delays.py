@@ -16,6 +16,8 @@ def read(tmp_path):
     "content",
     [
         b"0\n12.5\n300",
+        b'"name, full",delay,cost\na,0,1\nb,12.5,2\nc,300,3\n',
+        b",delay\n0,0\n1,12.5\n2,300\n",
         b"Waiting time\n0\n12.5\n300",
         b'id,Delay,note\n7,0,"a, b"\n8,12.5,\n9,300,c\n',
         b"Title\nid;delay\n7;0\n;\n8;12.5\n9;300\n",
