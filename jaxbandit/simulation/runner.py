@@ -35,11 +35,16 @@ def run_lanes(
     """
     settings = jax.tree.map(lambda *leaves: np.stack(leaves), *agents)
     env = jax.device_put(env)
-    stop, total = threading.Event(), len(agents) * replicas
+    go, stop, total = threading.Event(), threading.Event(), len(agents) * replicas
     segment = _FIRST_SEGMENT
 
     def run_chunk(lanes: np.ndarray) -> None:
         nonlocal segment
+        # The pool loses track of a thread whose start Ctrl-C cuts short, so none works until all
+        # have started.
+        go.wait()
+        if stop.is_set():
+            return
         which, replica = np.divmod(np.resize(lanes, program.width), replicas)
         rows = jax.tree.map(lambda leaf: leaf[which], settings)
         chunk = Chunk(np.uint32(seed), replica.astype(np.uint32), rows, env)
@@ -62,8 +67,10 @@ def run_lanes(
         try:
             parts = np.array_split(np.arange(total), min(chunks, total))
             jobs = [pool.submit(run_chunk, lanes) for lanes in parts]
+            go.set()
             for job in wait(jobs, return_when=FIRST_EXCEPTION).done:
                 job.result()
         finally:
             stop.set()
+            go.set()
             pool.shutdown(cancel_futures=True)
