@@ -14,6 +14,11 @@ def default_m(window: int | None) -> int:
     return 500 if window is None else max(window, 1)
 
 
+def least(*limits: int | None) -> int | None:
+    """The tightest of some limits, where None is no limit."""
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
 def require_arm_features(agent: object, spec: Spec) -> None:
     if spec.arm_dim == 0:
         name = type(agent).__name__

@@ -9,7 +9,7 @@ from typing import Any
 from jaxbandit import agents, envs
 from jaxbandit.core.settings import SettingError
 from jaxbandit.logs import read_delays
-from jaxbandit.simulation.labels import default_of, name_of
+from jaxbandit.simulation.labels import default_of, name_of, spell
 
 
 def _classes(module: ModuleType, method: str) -> dict[str, type]:
@@ -88,4 +88,4 @@ def _value(text: str) -> float | str | None:
 
 
 def _spell(default: Any) -> str:
-    return "auto" if default is None else f"{default:g}" if isinstance(default, float) else default
+    return "auto" if default is None else spell(default)

@@ -15,6 +15,7 @@ _RELATIVE_RIDGE = 1e-5
 # Up to these sizes plain array code beats a call to BLAS or LAPACK, and fuses with its neighbours.
 _SMALL_PRODUCT = 2048
 _SMALL_DIM = 12
+_CACHED_ROWS = 4096
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -27,6 +28,8 @@ def dot(a: Array, b: Array) -> Array:
 
 def moments(columns: Array, weight: Array) -> tuple[Array, Array]:
     """The weighted sums of x and of x x' over the columns x of a [dim, n] array."""
+    if lanes.on_cpu() and len(weight) > _CACHED_ROWS:
+        return _moments_in_blocks(columns, weight)
     first = dot(columns, weight)
     if len(columns) > _SMALL_DIM:
         return first, dot(columns * weight[None], columns.T)
@@ -35,11 +38,33 @@ def moments(columns: Array, weight: Array) -> tuple[Array, Array]:
     return first, (columns[:, None] * columns[None] * weight[None, None]).sum(axis=-1)
 
 
-def whitening(gram: Array) -> Array:
-    """W with W gram W' near the identity, and below it in directions that float32 cannot see."""
+def _moments_in_blocks(columns: Array, weight: Array) -> tuple[Array, Array]:
+    """Each block stays in the cache while it is read once for every feature."""
+
+    def of_block(first: Array) -> tuple[Array, Array]:
+        start = jnp.minimum(first, len(weight) - _CACHED_ROWS)  # the last block overlaps
+        part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=_CACHED_ROWS)
+        unseen = start + jnp.arange(_CACHED_ROWS) >= first
+        return moments(part(columns, axis=1), jnp.where(unseen, part(weight), 0))
+
+    first, second = lax.map(of_block, jnp.arange(0, len(weight), _CACHED_ROWS))
+    return first.sum(axis=0), second.sum(axis=0)
+
+
+def whitening(gram: Array, drop_collinear: bool = False) -> Array:
+    """W with W gram W' near the identity, but small or 0 in directions that float32 cannot see."""
     unit = _inverse_scales(gram)
     values, vectors = jnp.linalg.eigh(gram * jnp.outer(unit, unit))
-    return vectors.T * jnp.outer(lax.rsqrt(jnp.maximum(values, _RELATIVE_RIDGE)), unit)
+    scales = lax.rsqrt(jnp.maximum(values, _RELATIVE_RIDGE))
+    if drop_collinear:
+        scales = jnp.where(values > _RELATIVE_RIDGE, scales, 0)
+    return vectors.T * jnp.outer(scales, unit)
+
+
+def inverse_root(matrix: Array) -> Array:
+    """R with R' R near the inverse of a positive semi-definite matrix."""
+    whiten, unit = _damped_root(matrix, rescale=True)
+    return whiten * unit[None]
 
 
 def gram_solver(matrix: Array, rescale: bool = True) -> Callable[[Array], Array]:
@@ -47,15 +72,19 @@ def gram_solver(matrix: Array, rescale: bool = True) -> Callable[[Array], Array]
 
     It damps directions below 1e-5 of the features' own scales or, without `rescale`, of 1.
     """
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    unit = _inverse_scales(matrix if rescale else identity)
-    whiten = _inverse_cholesky(matrix * jnp.outer(unit, unit) + _RELATIVE_RIDGE * identity)
+    whiten, unit = _damped_root(matrix, rescale)
     # A step of iterated Tikhonov squares the ridge's bias.
-    refine = identity + _RELATIVE_RIDGE * dot(whiten, whiten.T)
+    refine = jnp.eye(len(matrix), dtype=matrix.dtype) + _RELATIVE_RIDGE * dot(whiten, whiten.T)
     # The two factors stay apart: their product would round away the well-determined directions.
     inward = whiten * unit[None]
     outward = dot(inward.T, refine)
     return lambda b: dot(outward, dot(inward, b))
+
+
+def _damped_root(matrix: Array, rescale: bool) -> tuple[Array, Array]:
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    unit = _inverse_scales(matrix if rescale else identity)
+    return _inverse_cholesky(matrix * jnp.outer(unit, unit) + _RELATIVE_RIDGE * identity), unit
 
 
 def _inverse_scales(gram: Array) -> Array:

@@ -29,6 +29,8 @@ class Spec:
     """The longest delay that is ever shown."""
     rewards: str = one_of("conversions", "values")
     """Whether only rewards of 1 arrive, or every reward does."""
+    arm_ids: int | None = whole(None)
+    """Every arm's id is below this. By default, below `arms`."""
 
     @property
     def dim(self) -> int:

@@ -3,6 +3,7 @@
 import dataclasses
 import numbers
 import operator
+import reprlib
 from typing import Any
 
 import jax
@@ -27,10 +28,12 @@ class SettingError(ValueError):
 def real(default: Any = REQUIRED, *, integral: bool = False, ndim: int = 0, **bounds: float) -> Any:
     """A real-valued setting: a leaf, so changing it compiles nothing.
 
-    Bounds are `above`, `at_least`, `below` and `at_most`.
+    Bounds are `above`, `at_least`, `below` and `at_most`. It may be None if that is its default.
     """
 
     def check(name: str, value: Any) -> Any:
+        if value is None and default is None:
+            return None
         value = check_real(name, value, integral=integral, **bounds)
         if np.ndim(value) != ndim:
             wanted = "a list of numbers" if ndim else "one number (jaxbandit.grid tries several)"
@@ -83,20 +86,26 @@ def check_whole(name: str, value: Any, *, at_least: int = 1, at_most: int = LARG
 
 def check_real(name: str, value: Any, *, integral: bool = False, **bounds: float) -> Any:
     """Return `value` as a float or a float array, so that 1 and 1.0 share a compiled program."""
-    if isinstance(value, jax.core.Tracer):
+    if is_traced(value):
         return jnp.asarray(value, jnp.float32)
     array = np.asarray(value)
     if array.dtype.kind not in "iuf":
-        raise SettingError(f"{name} must be a number, not {value!r}")
-    size = np.abs(array.astype(float))
-    vanishes = (size > 0) & (size < _FLOAT32.tiny) & (array.ndim == 0)  # harmless in data
-    rules = [
-        ("finite", np.isfinite(array)),
-        ("within float32's range", (size <= _FLOAT32.max) & ~vanishes),
-        ("a whole number", (array == np.floor(array)) | (not integral)),
-        *((f"{w.replace('_', ' ')} {b:,}", _BOUNDS[w](array, b)) for w, b in bounds.items()),
-    ]
-    for rule, obeyed in rules:
-        if not np.all(obeyed):
-            raise SettingError(f"{name} must be {rule}, not {array[~obeyed].flat[0]:g}")
+        raise SettingError(f"{name} must be a number, not {reprlib.repr(value)}")
+    # The two extremes stand for a large array, and any NaN turns both into NaN.
+    ends = np.array([array.min(), array.max()] if array.size else [], float)
+    vanishes = (ends != 0) & (np.abs(ends) < _FLOAT32.tiny) & (array.ndim == 0)  # harmless in data
+    fractions: Any = array[array != np.floor(array)] if integral and array.dtype.kind == "f" else []
+    for rule, offenders in [
+        ("finite", ends[~np.isfinite(ends)]),
+        ("within float32's range", ends[(np.abs(ends) > _FLOAT32.max) | vanishes]),
+        ("a whole number", fractions),
+        *((f"{w.replace('_', ' ')} {b:,}", ends[~_BOUNDS[w](ends, b)]) for w, b in bounds.items()),
+    ]:
+        if len(offenders):
+            raise SettingError(f"{name} must be {rule}, not {offenders[0]:g}")
     return float(array) if array.ndim == 0 else array.astype(np.float32)
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any value in them is unknown, as it is under jit or vmap."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))

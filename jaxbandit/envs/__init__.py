@@ -14,6 +14,7 @@ from jaxbandit.envs.delays import (
     Weibull,
 )
 from jaxbandit.envs.linear import Linear
+from jaxbandit.envs.logistic import Logistic
 from jaxbandit.envs.mailbox import Mailbox
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "Fixed",
     "Geometric",
     "Linear",
+    "Logistic",
     "Lognormal",
     "Mailbox",
     "PacketLoss",

@@ -4,13 +4,14 @@ from dataclasses import field
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxbandit.core import draws
 from jaxbandit.core.linalg import dot
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Feedback, Spec, Truth
-from jaxbandit.core.settings import SettingError, one_of, real, whole
+from jaxbandit.core.settings import one_of, real, whole
+from jaxbandit.envs import common
 from jaxbandit.envs.delays import Criteo, Delay
 from jaxbandit.envs.mailbox import Mailbox
 
@@ -38,20 +39,10 @@ class Linear:
     """Conversions later than this are never shown."""
 
     def __post_init__(self) -> None:
-        if not hasattr(self.delay, "sample") or isinstance(self.delay, type):
-            raise SettingError(
-                f"Linear: delay must be a delay law such as Geometric(100), not {self.delay!r}"
-            )
+        common.check_delay(self)
 
     def spec(self, horizon: int, batch: int) -> Spec:
-        return Spec(
-            arms=self.arms,
-            arm_dim=self.dim,
-            batch=batch,
-            capacity=horizon * batch,
-            horizon=horizon,
-            window=self.window,
-        )
+        return common.spec_of(self, horizon, batch)
 
     def init(self, key: Array, spec: Spec) -> State:
         theta = jnp.ones(self.dim, jnp.float32)
@@ -63,21 +54,16 @@ class Linear:
         batch = state.mailbox.spec.batch
         uniform = draws.uniform(key, 1 + self.dim, batch, self.arms)
         absence, raw = uniform[0], uniform[1:]
-        return Context(
-            shared=jnp.zeros((batch, 0), jnp.float32),
-            features=jnp.moveaxis(raw / jnp.linalg.norm(raw, axis=0, keepdims=True), 0, -1),
-            mask=absence <= jnp.maximum(self.available, absence.min(axis=1, keepdims=True)),
-            arm_id=lax.broadcasted_iota(jnp.int32, absence.shape, 1),
-        )
+        features = raw / jnp.linalg.norm(raw, axis=0, keepdims=True)
+        return common.requests(features, absence, self.available)
 
     def step(
         self, key: Array, state: State, contexts: Context, arms: Array
     ) -> tuple[State, Feedback, Truth]:
         reward_key, delay_key = draws.split(key)
         means = dot(contexts.features, state.theta)
-        chosen = means[jnp.arange(len(arms)), arms]
-        best = jnp.where(contexts.mask, means, -jnp.inf).max(axis=1)
-        reward = (draws.uniform(reward_key, len(arms)) < chosen).astype(jnp.float32)
+        reward = common.draw_conversions(reward_key, means, arms)
         delay = self.delay.sample(delay_key, len(arms))
         mailbox, feedback = state.mailbox.exchange(contexts, arms, reward, delay)
-        return State(state.theta, mailbox), feedback, Truth(best - chosen, reward, delay)
+        truth = Truth(common.regret_of(means, contexts, arms), reward, delay)
+        return State(state.theta, mailbox), feedback, truth

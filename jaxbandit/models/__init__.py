@@ -1,22 +1,47 @@
-"""Conversion and delay models, the EM that fits them together, and the bootstrap."""
+"""Conversion and delay models, two ways to fit any pair of them, and the bootstrap."""
 
-from jaxbandit.models.bootstrap import poisson_weights
-from jaxbandit.models.em import Fit, converts_later, fit_em
-from jaxbandit.models.kaplan_meier import KaplanMeier, SurvivalCurve, kaplan_meier
-from jaxbandit.models.linear import Linear, LinearRate
+from jaxbandit.models.covariates import Network
+from jaxbandit.models.cox import Cox
+from jaxbandit.models.em import EM
+from jaxbandit.models.fitting import Fit, fit
+from jaxbandit.models.gradient import Gradient
+from jaxbandit.models.intervals import Interval, bootstrap
+from jaxbandit.models.kaplan_meier import KaplanMeier, kaplan_meier
+from jaxbandit.models.laws import ExponentialLaw, LognormalLaw, StepLaw, WeibullLaw
+from jaxbandit.models.likelihood import converts_later, delayed_conversion_loss
+from jaxbandit.models.linear import Linear
 from jaxbandit.models.log import Log
+from jaxbandit.models.logistic import Logistic
+from jaxbandit.models.parametric import Exponential, Lognormal, Weibull
+from jaxbandit.models.per_arm import Always, PerArm
 from jaxbandit.models.ridge import Ridge
+from jaxbandit.models.step_hazard import StepHazard
 
 __all__ = [
+    "EM",
+    "Always",
+    "Cox",
+    "Exponential",
+    "ExponentialLaw",
     "Fit",
+    "Gradient",
+    "Interval",
     "KaplanMeier",
     "Linear",
-    "LinearRate",
     "Log",
+    "Logistic",
+    "Lognormal",
+    "LognormalLaw",
+    "Network",
+    "PerArm",
     "Ridge",
-    "SurvivalCurve",
+    "StepHazard",
+    "StepLaw",
+    "Weibull",
+    "WeibullLaw",
+    "bootstrap",
     "converts_later",
-    "fit_em",
+    "delayed_conversion_loss",
+    "fit",
     "kaplan_meier",
-    "poisson_weights",
 ]

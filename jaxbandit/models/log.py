@@ -1,20 +1,22 @@
-"""The data that the models fit, and its split into converted and pending rows."""
+"""The data that the models fit."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandit.core import lanes, vectors
+from jaxbandit.core.lanes import ALIGNMENT
 from jaxbandit.core.pytree import pytree
-from jaxbandit.core.settings import SettingError, check_real, whole
+from jaxbandit.core.segments import totals_by
+from jaxbandit.core.settings import SettingError, check_real, check_whole, is_traced, static
 
-T = TypeVar("T")
-_BLOCK = 512
+MOST_ROWS, MOST_FEATURES, MOST_GROUPS = 500_000_000, 5000, 1_000_000
+_COARSE = 20  # ticks in the mean delay
 
 
 @pytree
@@ -25,93 +27,149 @@ class Log:
     time: Array  # the delay of a converted row, the age of a pending one
     converted: Array
     weight: Array
-    # Two promises that a caller can make, each of which saves a sort.
-    ticks: int | None = whole(None)
-    """Times are integers below this."""
-    ordered_from: int | None = whole(None, at_least=0)
-    """From this row on, pending rows come oldest first."""
+    group: Array | None = None  # the arm or segment, below `groups`
+    resolution: Array | None = None  # the length of a tick, if times may be whole ticks
+    groups: int = static(1)
 
     @staticmethod
     def of(
-        features: ArrayLike, time: ArrayLike, converted: ArrayLike, weight: ArrayLike | None = None
+        features: ArrayLike | None,
+        time: ArrayLike,
+        converted: ArrayLike,
+        weight: ArrayLike | None = None,
+        *,
+        group: ArrayLike | None = None,
+        groups: int | None = None,
+        resolution: float | None = None,
     ) -> "Log":
-        """Check arrays and make a log of them. The values of traced arrays cannot be checked."""
-        if np.ndim(features) != 2 or np.shape(features)[0] == 0:
-            raise SettingError(f"features must have shape [rows, dim], not {np.shape(features)}")
-        rows = np.shape(features)[0]
-        weight = np.ones(rows) if weight is None else weight
-        for name, column in {"time": time, "converted": converted, "weight": weight}.items():
-            if np.shape(column) != (rows,):
+        """Check arrays and make a log of them. The values of traced arrays cannot be checked.
+
+        A weight counts how many rows a row stands for. Groups are numbered from 0. With a
+        `resolution`, a time t stands for one from t to just under t + resolution; with 0, times
+        are exact. By default it is 0, unless the times are plainly whole ticks.
+        """
+        if np.ndim(time) != 1 or np.size(time) == 0:
+            raise SettingError(f"time must have shape [rows], not {np.shape(time)}")
+        rows = check_whole("the number of rows", np.size(time), at_most=MOST_ROWS)
+        features = np.zeros((rows, 0)) if features is None else features
+        if np.ndim(features) != 2 or np.shape(features)[0] != rows:
+            raise SettingError(f"features must have shape [{rows}, dim], not {np.shape(features)}")
+        check_whole(
+            "the number of features", np.shape(features)[1], at_least=0, at_most=MOST_FEATURES
+        )
+        for name, column in {"converted": converted, "weight": weight, "group": group}.items():
+            if column is not None and np.shape(column) != (rows,):
                 raise SettingError(f"{name} must have shape ({rows},), not {np.shape(column)}")
-        flags = converted if isinstance(converted, jax.Array) else np.asarray(converted)
-        flags = flags.astype(np.int32) if flags.dtype == bool else flags
-        flags = check_real("converted", flags, integral=True, at_least=0, at_most=1)
-        weights = jnp.asarray(check_real("weight", weight, at_least=0))
-        # Traced padding may hold NaN, which even a weight of 0 would spread.
-        columns = jnp.where(weights[None] > 0, check_real("features", features).T, 0)
-        times = jnp.nan_to_num(check_real("time", time, at_least=0))
-        return Log(columns, times, jnp.asarray(flags > 0), weights)
+
+        columns, times = check_numbers("features", features).T, check_real("time", time, at_least=0)
+        flags = check_numbers("converted", converted, integral=True, at_least=0, at_most=1) > 0
+        weights: Any = np.ones(rows, np.float32)
+        if weight is not None:
+            weights = check_real("weight", weight, at_least=0)
+            if not is_traced(weights) and not weights.any():
+                raise SettingError("every weight is 0, so there is nothing to fit")
+        if is_traced(columns, times):  # padding may hold NaN, which even a weight of 0 would spread
+            columns, times = jnp.where(weights[None] > 0, columns, 0), jnp.nan_to_num(times)
+        tick = tick_of(resolution, times, flags, weights)
+        index, count = _groups(group, groups)
+        return Log(columns, times, flags, weights, index, tick, count)
+
+    @property
+    def events(self) -> Array:
+        """The weights of the converted rows, and 0 for the others."""
+        return jnp.where(self.converted, self.weight, 0)
+
+    @property
+    def in_ticks(self) -> Array | bool:
+        return False if self.resolution is None else self.resolution > 0
+
+    def on_tick(self, time: Array) -> Array:
+        """The nearest whole tick, or the time itself if times are exact."""
+        if self.resolution is None:
+            return time
+        return jnp.where(self.in_ticks, jnp.round(time / self.resolution) * self.resolution, time)
+
+    def by_group(self, x: Array) -> Array:
+        """The sum of x in each group or, in a log without groups, over all rows."""
+        return x.sum() if self.group is None else totals_by(self.group, x, self.groups)
+
+    def joined(self, other: "Log") -> "Log":
+        """These rows, then the other's."""
+        xp = jnp if is_traced(self, other) else np
+        return self.per_row(lambda a, b: xp.concatenate([a, b], axis=-1), other)
+
+    def per_row(self, change: Any, *others: "Log") -> "Log":
+        """Apply `change` to each array whose last axis is the rows."""
+        arrays = [replace(log, resolution=None) for log in (self, *others)]
+        return replace(jax.tree.map(change, *arrays), resolution=self.resolution)
+
+    def padded(self) -> "Log":
+        """Add empty rows, so that sums vectorise and logs of similar sizes share a program."""
+        rows = len(self.time)
+        octave = 2 ** (rows - 1).bit_length()
+        step = max(octave, 1024) if octave <= 8192 else octave // 16
+        extra = -rows % (ALIGNMENT if is_traced(self) else step)
+        return self.per_row(lambda a: self._numpy.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, extra)]))
+
+    def in_order(self, by_group: bool) -> "Log":
+        """The rows by time, or by group and then time."""
+        xp = self._numpy
+        if by_group and self.group is not None:
+            order = xp.lexsort((self.time, self.group))
+        else:
+            order = xp.argsort(self.time, stable=False)
+        return self.per_row(lambda a: xp.take(a, order, axis=-1))
+
+    @property
+    def _numpy(self) -> ModuleType:
+        """NumPy where it can serve: it compiles nothing, and sorts several times faster."""
+        return jnp if is_traced(self) else np
 
 
-class Rows(NamedTuple):
-    """Rows with the same outcome, among others of weight 0."""
+def tick_of(resolution: float | None, time: Any, converted: Any, weight: Any) -> Any:
+    """The length of a tick: None if the times are exact or, if only a run can tell, perhaps 0.
 
-    columns: Array  # [dim, rows]
-    time: Array
-    weight: Array
-
-
-class Converted(NamedTuple):
-    """A log's converted rows. No EM iteration changes their weights."""
-
-    log: Log
-    rows: Rows
-    extent: Array  # from here on, all the log's rows have weight 0
-
-    @staticmethod
-    def of(log: Log) -> "Converted":
-        rows = Rows(log.columns, log.time, jnp.where(log.converted, log.weight, 0))
-        return Converted(log, rows, vectors.extent(log.weight > 0))
-
-    def fold(self, step: Callable[[T, Rows], T], start: T) -> T:
-        """Reduce the rows. A CPU takes them in blocks that fit its cache, up to `extent` only."""
-        size = len(self.rows.time)
-        if size <= _BLOCK or not lanes.on_cpu():
-            return step(start, self.rows)
-
-        def visit(block: Array, carry: T) -> T:
-            first = jnp.minimum(block * _BLOCK, size - _BLOCK)  # the last block overlaps
-            columns, time, weight = (
-                lax.dynamic_slice_in_dim(a, first, _BLOCK, a.ndim - 1, allow_negative_indices=False)
-                for a in self.rows
-            )
-            unseen = first + jnp.arange(_BLOCK) >= block * _BLOCK
-            return step(carry, Rows(columns, time, jnp.where(unseen, weight, 0)))
-
-        return lax.fori_loop(0, -(-self.extent // _BLOCK), visit, start)
-
-
-def with_pending(log: Log, extent: Array, work: Callable[[Rows], T]) -> T:
-    """Call `work` on the pending rows, packed into little more room than they need.
-
-    They come oldest first, then padding at time -1.
+    Times are plainly whole ticks if all are multiples of the shortest, and if a delay is 0 or the
+    mean delay is short. With finer ticks it makes little difference.
     """
-    rows = len(log.time)
-    waiting = ~log.converted & (log.weight > 0)
-    age = jnp.where(waiting, log.time, -1)
+    if resolution is not None:
+        tick = check_real("resolution", resolution, at_least=0)
+        return tick if is_traced(tick) or tick > 0 else None
+    xp = jnp if is_traced(time, converted, weight) else np
+    time, events = time * (weight > 0), weight * converted
+    longest = time.max()
+    shortest = xp.where(time > 0, time, longest + (longest == 0)).min()
+    coarse = (events * time).sum() / _COARSE < shortest * events.sum()
+    coarse |= ((time == 0) & (events > 0)).any()
+    if xp is np and not coarse:
+        return None
+    ticks = time / shortest
+    whole = (xp.abs(ticks - xp.round(ticks)) <= xp.minimum(1e-6 * ticks, 0.01)).all()
+    if xp is np:
+        return float(shortest) if whole else None
+    return jnp.where(coarse & whole, shortest, 0)
 
-    def ages(index: Array) -> Array:
-        return age.at[index].get(mode="fill", fill_value=-1)
 
-    start = rows if log.ordered_from is None else log.ordered_from
-    head = vectors.argsort(-age[:start])
-    tail = start + vectors.true_places(waiting[start:], extent - start) if start < rows else None
+def check_numbers(name: str, values: Any, **rules: Any) -> Any:
+    """`check_real` for data, in which True and False count as 1 and 0."""
+    values = values if is_traced(values) else np.asarray(values)
+    return check_real(name, values.astype(np.int8) if values.dtype == bool else values, **rules)
 
-    def packed(size: int) -> T:
-        index = head[:size]
-        if tail is not None:
-            index = vectors.merge(index, -ages(index), tail[:size], -ages(tail[:size]))[:size]
-        weight = jnp.where(ages(index) >= 0, vectors.take(log.weight, index), 0)
-        return work(Rows(vectors.take(log.columns, index), ages(index), weight))
 
-    return lanes.with_room_for(waiting.sum(), rows, packed)
+def check_group(group: Any, groups: int) -> Any:
+    """Group numbers as integers, or an error that says why they are none."""
+    numbers = check_numbers("group", group, integral=True, at_least=0, below=groups)
+    return numbers.astype(jnp.int32) if is_traced(numbers) else np.asarray(numbers, np.int32)
+
+
+def _groups(group: ArrayLike | None, groups: int | None) -> tuple[Array | None, int]:
+    if group is None:
+        if groups is not None:
+            raise SettingError("groups is given, so each row needs its group")
+        return None, 1
+    if groups is None:
+        if is_traced(group):
+            raise SettingError("group is traced, so give the number of groups too")
+        groups = int(check_group(group, MOST_GROUPS).max()) + 1
+    groups = check_whole("groups", groups, at_most=MOST_GROUPS)
+    return check_group(group, groups), groups

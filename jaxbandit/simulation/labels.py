@@ -23,10 +23,10 @@ def label_of(thing: Any) -> str:
     """The name, then each setting that differs from its default."""
     settings = []
     for field in dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else []:
-        text, default = _spell(getattr(thing, field.name)), default_of(field)
+        text, default = spell(getattr(thing, field.name)), default_of(field)
         if default is dataclasses.MISSING:
             settings.append(text)
-        elif text != _spell(default):
+        elif text != spell(default):
             settings.append(f"{field.name}={text}")
     return name_of(type(thing)) + (":" + ",".join(settings) if settings else "")
 
@@ -45,7 +45,8 @@ def distinct(labels: Sequence[str]) -> list[str]:
     return [f"{a} ({n + 1})" if n else a for a, n in zip(labels, repeats, strict=True)]
 
 
-def _spell(value: Any) -> str:
+def spell(value: Any) -> str:
+    """A setting's value, as the command line spells it."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return label_of(value)
     if isinstance(value, float):

@@ -1,0 +1,52 @@
+"""Parts that the worlds with a feature vector for each arm share."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit.core import draws
+from jaxbandit.core.records import Context, Spec
+from jaxbandit.core.settings import SettingError
+
+
+def check_delay(env: Any) -> None:
+    if not hasattr(env.delay, "sample") or isinstance(env.delay, type):
+        name = type(env).__name__
+        raise SettingError(
+            f"{name}: delay must be a delay law such as Geometric(100), not {env.delay!r}"
+        )
+
+
+def spec_of(env: Any, horizon: int, batch: int) -> Spec:
+    return Spec(
+        arms=env.arms,
+        arm_dim=env.dim,
+        batch=batch,
+        capacity=horizon * batch,
+        horizon=horizon,
+        window=env.window,
+    )
+
+
+def requests(features: Array, absence: Array, available: float) -> Context:
+    """From [dim, batch, arms] features, and a uniform draw for each arm. One is always on offer."""
+    return Context(
+        shared=jnp.zeros((len(absence), 0), jnp.float32),
+        features=jnp.moveaxis(features, 0, -1),
+        mask=absence <= jnp.maximum(available, absence.min(axis=1, keepdims=True)),
+        arm_id=lax.broadcasted_iota(jnp.int32, absence.shape, 1),
+    )
+
+
+def of_chosen(values: Array, arms: Array) -> Array:
+    """From [batch, arms] values, each request's for its chosen arm."""
+    return values[jnp.arange(len(arms)), arms]
+
+
+def regret_of(means: Array, contexts: Context, arms: Array) -> Array:
+    return jnp.where(contexts.mask, means, -jnp.inf).max(axis=1) - of_chosen(means, arms)
+
+
+def draw_conversions(key: Array, rates: Array, arms: Array) -> Array:
+    return (draws.uniform(key, len(arms)) < of_chosen(rates, arms)).astype(jnp.float32)

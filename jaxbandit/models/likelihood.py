@@ -1,0 +1,43 @@
+"""The likelihood of what has been seen so far."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import softplus
+from jax.typing import ArrayLike
+
+from jaxbandit.core.settings import SettingError, check_real
+from jaxbandit.models.laws import Law, Timed
+from jaxbandit.models.log import tick_of
+
+
+def converts_later(rate: Array, survival: Array) -> Array:
+    """Equation 1 of Gigli & Stella: a pending row converts with chance p S / (1 - p + p S)."""
+    later = rate * survival
+    return later / jnp.maximum(1 - rate + later, 1e-30)
+
+
+def row_log_likelihood(logit: Array | None, log_delay: Array, converted: Array) -> Array:
+    """ln(p f) for a converted row and ln(1 - p + p S) for a pending one. No logit means p = 1."""
+    if logit is None:
+        return log_delay
+    odds = logit + log_delay
+    return jnp.where(converted, odds, softplus(odds)) - softplus(logit)
+
+
+def delayed_conversion_loss(
+    logit: ArrayLike, law: Law, time: ArrayLike, converted: ArrayLike, resolution: float = 0
+) -> Array:
+    """Each row's negative log-likelihood, for training a model of your own.
+
+    `logit` is that of p(x). `law` is a delay law whose parameters may differ by row. `time`,
+    `converted` and `resolution` are as in `Log.of`, but a minibatch cannot show its resolution.
+    """
+    time, converted = jnp.asarray(check_real("time", time, at_least=0)), jnp.asarray(converted) > 0
+    log_delay = Timed.of(law, time, tick_of(resolution, time, converted, 1.0)).terms(law, converted)
+    terms = row_log_likelihood(jnp.asarray(logit), log_delay, converted)
+    if terms.shape != time.shape:
+        raise SettingError(
+            f"the logit, the law and converted must each fit time's shape {time.shape}, "
+            f"but together they have shape {terms.shape}"
+        )
+    return -terms
