@@ -9,10 +9,12 @@ from threadpoolctl import threadpool_limits
 
 import jaxbandit as jb
 from experiments import plain_bootstrap
+from jaxbandit.cli.specs import parse
 from jaxbandit.core.lanes import on_cpu
 from jaxbandit.simulation.hardware import cores, device_name
 
 PAPER = jb.envs.Linear(delay=jb.envs.Geometric(100))
+LOGISTIC = jb.envs.Logistic(delay=PAPER.delay)
 LIGHT = [jb.agents.OTFLinUCB(), jb.agents.OTFLinTS(), jb.agents.Greedy()]
 
 
@@ -53,6 +55,17 @@ def through_jit() -> Timing:
     return sorted(timings)[2]
 
 
+def any_pair(replicas: int, specs: list[str]) -> None:
+    """BootstrapTS in the logistic world, on one core or one accelerator."""
+    for spec in specs:
+        run = timed(parse("agent", spec), LOGISTIC, repeats=1, replicas=replicas, workers=1)
+        show(
+            f"`{spec}`, {replicas:,} replicas",
+            f"{run.wall / replicas:.4f} s a replica",
+            run.compile,
+        )
+
+
 def on_cores() -> float:
     """The CPU's table. Returns BootstrapLinTS's seconds a replica."""
     agent, replicas = jb.agents.BootstrapLinTS(), 10 * cores()
@@ -70,6 +83,8 @@ def on_cores() -> float:
     ]:
         other = timed(agent, env, repeats=1, horizon=horizon, replicas=2, workers=1)
         show(f"BootstrapLinTS, {job}", f"{other.cpu / 2:.2f} CPU-s a replica", other.compile)
+    others = ["delay=weibull", "delay=cox", "conversion=linear,delay=kaplan-meier"]
+    any_pair(4, ["bootstrap-ts", *(f"bootstrap-ts:{settings}" for settings in others)])
     for agent in LIGHT:
         for horizon, batch, count in [(3000, 1, 200), (100_000, 1, 20), (100, 1000, 20)]:
             light = timed(agent, horizon=horizon, batch=batch, replicas=count, workers=1)
@@ -83,6 +98,7 @@ def on_accelerator() -> float:
     for replicas in (20, 1024):
         heavy = timed(jb.agents.BootstrapLinTS(), replicas=replicas, repeats=1)
         show(f"BootstrapLinTS, {replicas:,} replicas", f"{heavy.wall:.2f} s", heavy.compile)
+    any_pair(1024, ["bootstrap-ts"])
     for agent in LIGHT:
         light = timed(agent, replicas=32_768, repeats=1)
         rate = f"{32_768 * 3000 / light.wall / 1e6:.0f} million decisions a second"

@@ -47,6 +47,7 @@ class Climb(NamedTuple):
     params: Any
     steps: Array
     slope: Array  # the length of the gradient there
+    gained: Array  # more than rounding could
 
 
 class _Climbing(NamedTuple):
@@ -55,7 +56,8 @@ class _Climbing(NamedTuple):
     loss: Array
     gradient: Any
     flattest: Array  # the least slope so far
-    idle: Array  # steps since the slope or the loss last fell
+    mark: Array  # the loss when it or the slope last fell clearly
+    idle: Array  # steps since then
 
 
 def climb(
@@ -87,17 +89,20 @@ def climb(
             value, gradient = optax.tree.get(state, "value"), optax.tree.get(state, "grad")
         else:
             value, gradient = jax.value_and_grad(loss)(params)
-        here = Climb(params, old.here.steps + 1, optax.tree.norm(gradient))
-        idle = searches & no_worse(-old.loss, -value) & (here.slope >= old.flattest)
-        flattest = jnp.minimum(old.flattest, here.slope)
-        return _Climbing(here, state, value, gradient, flattest, (old.idle + 1) * idle)
+        gained = ~no_worse(-first.loss, -value)
+        here = Climb(params, old.here.steps + 1, optax.tree.norm(gradient), gained)
+        idle = searches & no_worse(-old.mark, -value) & (here.slope >= old.flattest)
+        flattest, mark = jnp.minimum(old.flattest, here.slope), jnp.where(idle, old.mark, value)
+        return _Climbing(here, state, value, gradient, flattest, mark, (old.idle + 1) * idle)
 
     def unfinished(now: _Climbing) -> Array:
         return (now.here.slope > tolerance) & (now.here.steps < max_steps) & (now.idle < _PATIENCE)
 
     value, gradient = jax.value_and_grad(loss)(params)
     zero, slope = jnp.int32(0), optax.tree.norm(gradient)
-    first = _Climbing(Climb(params, zero, slope), start, value, gradient, slope, zero)
+    first = _Climbing(
+        Climb(params, zero, slope, jnp.bool_(False)), start, value, gradient, slope, value, zero
+    )
     return lax.while_loop(unfinished, advance, first).here
 
 

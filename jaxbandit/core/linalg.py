@@ -26,10 +26,12 @@ def dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=None if lanes.on_cpu() else lax.Precision.HIGHEST)
 
 
-def moments(columns: Array, weight: Array) -> tuple[Array, Array]:
-    """The weighted sums of x and of x x' over the columns x of a [dim, n] array."""
+def moments(columns: Array, weight: Array, origin: Array | None = None) -> tuple[Array, Array]:
+    """The weighted sums of x and of x x' over the columns x of a [dim, n] array, less `origin`."""
     if lanes.on_cpu() and len(weight) > _CACHED_ROWS:
-        return _moments_in_blocks(columns, weight)
+        return _moments_in_blocks(columns, weight, origin)
+    if origin is not None:
+        columns = columns - origin[:, None]
     first = dot(columns, weight)
     if len(columns) > _SMALL_DIM:
         return first, dot(columns * weight[None], columns.T)
@@ -38,27 +40,31 @@ def moments(columns: Array, weight: Array) -> tuple[Array, Array]:
     return first, (columns[:, None] * columns[None] * weight[None, None]).sum(axis=-1)
 
 
-def _moments_in_blocks(columns: Array, weight: Array) -> tuple[Array, Array]:
+def _moments_in_blocks(columns: Array, weight: Array, origin: Array | None) -> tuple[Array, Array]:
     """Each block stays in the cache while it is read once for every feature."""
 
     def of_block(first: Array) -> tuple[Array, Array]:
         start = jnp.minimum(first, len(weight) - _CACHED_ROWS)  # the last block overlaps
         part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=_CACHED_ROWS)
         unseen = start + jnp.arange(_CACHED_ROWS) >= first
-        return moments(part(columns, axis=1), jnp.where(unseen, part(weight), 0))
+        return moments(part(columns, axis=1), jnp.where(unseen, part(weight), 0), origin)
 
     first, second = lax.map(of_block, jnp.arange(0, len(weight), _CACHED_ROWS))
     return first.sum(axis=0), second.sum(axis=0)
 
 
-def whitening(gram: Array, drop_collinear: bool = False) -> Array:
-    """W with W gram W' near the identity, but small or 0 in directions that float32 cannot see."""
-    unit = _inverse_scales(gram)
+def whitening(gram: Array, again: bool = False) -> Array:
+    """W with W gram W' near the identity, and below it in directions that float32 cannot see.
+
+    If the features were whitened once already, those directions hold only rounding, and go.
+    """
+    unit = jnp.ones(len(gram), gram.dtype) if again else _inverse_scales(gram)
     values, vectors = jnp.linalg.eigh(gram * jnp.outer(unit, unit))
     scales = lax.rsqrt(jnp.maximum(values, _RELATIVE_RIDGE))
-    if drop_collinear:
+    if again:
         scales = jnp.where(values > _RELATIVE_RIDGE, scales, 0)
-    return vectors.T * jnp.outer(scales, unit)
+    # Turning back to the features' own axes keeps one feature's outliers out of the others.
+    return dot(vectors * scales[None], vectors.T) * unit[None]
 
 
 def inverse_root(matrix: Array) -> Array:

@@ -66,7 +66,7 @@ def _fit_rate(ticks: int, ordered_from: int, em: EM, log: Log) -> tuple[LinearRa
         )
         delays, survival = _telescoped(events, pending)
 
-        def move_of_converted(old: Params, new: Params, move: Array) -> Array:
+        def move_of_converted(old: Params, new: Params) -> Array:
             def include(move: Array, rows: Rows) -> Array:
                 fits = [
                     (linear_rate(params.rate, rows.columns), survival(params.delay, rows.time))
@@ -74,7 +74,7 @@ def _fit_rate(ticks: int, ordered_from: int, em: EM, log: Log) -> tuple[LinearRa
                 ]
                 return jnp.maximum(move, largest_move(rows.weight, *fits))
 
-            return converted.fold(include, move)
+            return converted.fold(include, jnp.float32(0))
 
         pair = Pair(rates._replace(start=solve(seen)), delays, jnp.bool_(False), pending.weight)
         params, iterations, converged = em.solve(pair, move_of_converted)

@@ -56,11 +56,12 @@ class Score:
         if self.by == "nothing":
             return jnp.float32(0)
         if self.by == "group":
-            return of_group(self.coefficients, group) - self.offset
+            return of_group(jnp.where(self.centre > 0, self.coefficients - self.offset, 0), group)
         if features is None:
             if self.network is None and not len(self.centre):
                 return jnp.float32(0)
             raise SettingError("this model depends on the features, so give them")
+        features = jnp.asarray(features)
         if self.network is not None:
             return self.network(features)
         return dot(features - jnp.broadcast_to(self.centre, features.shape), self.coefficients)
@@ -87,10 +88,16 @@ class Design(NamedTuple):
         share = log.weight / log.weight.sum()
         # Measured from one of its own values, a constant feature is exactly 0.
         origin = raw[:, jnp.argmax(log.weight)]
-        mean = dot(raw - origin[:, None], share)
-        centred = jnp.where(log.weight[None] > 0, raw - origin[:, None] - mean[:, None], 0)
-        basis = whitening(moments(centred, share)[1], drop_collinear=True)
-        return Design(dot(basis, centred), origin + mean, basis, by)
+        apart = jnp.where(log.weight[None] > 0, raw - origin[:, None], 0)
+        span = jnp.abs(apart).max(axis=1)  # keeps squares within float32's range
+        unit = jnp.where(span > 0, 1 / span, 0)
+        mean = dot(apart, share)
+        columns = (apart - mean[:, None]) * unit[:, None]
+        # What is left of nearly collinear features shows only once the rest is whitened.
+        first = whitening(moments(columns, share)[1])
+        columns = dot(first, columns)
+        second = whitening(moments(columns, share)[1], again=True)
+        return Design(dot(second, columns), origin + mean, dot(second, first) * unit[None], by)
 
     def score(self, slopes: Array) -> Score:
         """The score with these slopes on the whitened columns."""

@@ -1,6 +1,7 @@
 """Fitting a pair of models to a log, and what the fit predicts."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +24,7 @@ from jaxbandit.models.logistic import Logistic
 from jaxbandit.models.pair import ConversionModel, DelayModel, Pair, check_pair
 from jaxbandit.models.per_arm import Always
 from jaxbandit.models.step_hazard import StepHazard
+from jaxbandit.models.ticks import on_tick
 
 FEW = 10  # conversions
 
@@ -92,9 +94,10 @@ class Fit:
             return f"Fit(rate={self.rate!r}, horizon={self.horizon!r}, ...)"
         rows, conversions = float(self.rows.sum()), float(self.conversions.sum())
         ending = "converged after" if self.converged else "NOT converged after"
+        share = 100 * conversions / rows
         lines = [
-            f"{conversions:,.0f} conversions in {rows:,.0f} rows: {conversions / rows:.2%} so far",
-            f"{self.rate:.2%} convert within {self.horizon:g}",
+            f"{conversions:,.0f} conversions in {rows:,.0f} rows: {share:.4g}% so far",
+            f"{100 * self.rate:.4g}% convert within {self.horizon:g}",
             f"log-likelihood {self.log_likelihood:,.2f}, {ending} {self.iterations} iterations",
         ]
         if few := int(self.poorly_determined.sum()):
@@ -112,7 +115,15 @@ class Fit:
                     f"features must have shape [..., {self.dim}], not {np.shape(features)}"
                 )
         group = None if group is None else check_group(group, self.groups)
-        return _factors(self.conversion, self.delay, time, features, group)
+        shapes = np.shape(time), np.shape(features)[:-1], np.shape(group)
+        try:
+            shape = np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise SettingError(
+                f"{name}, the rows of features, and group have shapes {shapes}, which do not "
+                f"broadcast. For every time at every row, pass {name}[:, None]."
+            ) from None
+        return _predict(shape, self.conversion, self.delay, time, features, group)
 
 
 class Job(NamedTuple):
@@ -135,6 +146,8 @@ class Job(NamedTuple):
         if not isinstance(method, EM | Gradient):
             raise SettingError(f"method must be EM() or Gradient(), not {method!r}")
         horizon = np.nan if horizon is None else check_real("horizon", horizon, at_least=0)
+        if np.ndim(horizon):
+            raise SettingError("horizon must be one number; fit.within takes several")
         return Job(conversion, delay, method, horizon)
 
 
@@ -191,12 +204,11 @@ def stated_horizon(log: Log, given: Array) -> Array:
     pending = log.weight - log.events
     longest = jnp.nanmax(jnp.where(log.events > 0, log.time, jnp.nan))
     horizon = jnp.fmin(longest, (pending / pending.sum() * log.time).sum())
-    return jnp.where(jnp.isnan(given), log.on_tick(horizon), given)
+    return jnp.where(jnp.isnan(given), on_tick(horizon, log.resolution), given)
 
 
-@jax.jit
-def _factors(conversion: Any, delay: Any, time: Array, features: Any, group: Any) -> list[Array]:
-    rows = [jnp.shape(time), jnp.shape(features)[:-1] if features is not None else ()]
-    shape = jnp.broadcast_shapes(*rows, () if group is None else jnp.shape(group))
-    factors = conversion(features, group), delay(time, features, group)
-    return [jnp.broadcast_to(factor, shape) for factor in factors]
+@partial(jax.jit, static_argnums=0)
+def _predict(
+    shape: tuple, conversion: Any, delay: Any, time: Array, *rows: Any
+) -> tuple[Array, Array]:
+    return jnp.broadcast_to(conversion(*rows), shape), jnp.broadcast_to(delay(time, *rows), shape)

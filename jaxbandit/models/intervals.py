@@ -19,7 +19,9 @@ from jaxbandit.models.gradient import Gradient
 from jaxbandit.models.log import Log
 from jaxbandit.models.pair import ConversionModel, DelayModel, typical_time
 from jaxbandit.models.resampling import SCHEMES, exponential_weights, resample_counts, resample_rows
+from jaxbandit.models.ticks import on_tick
 
+_RATE = attrgetter("rate")
 _CELLS_AT_ONCE = 2**24  # of resamples x rows x features, which bounds the memory
 
 
@@ -42,7 +44,7 @@ def bootstrap(
     method: EM | Gradient | None = None,
     *,
     horizon: float | None = None,
-    statistic: Callable[[Fit], Any] = attrgetter("rate"),
+    statistic: Callable[[Fit], Any] = _RATE,
     resamples: int = 200,
     scheme: str = "poisson",
     level: float = 0.9,
@@ -58,7 +60,10 @@ def bootstrap(
     if scheme not in SCHEMES:
         raise SettingError(f"scheme must be {' or '.join(SCHEMES)}, not {scheme!r}")
     counted = is_traced(log.weight) or not np.isin(np.asarray(log.weight), (0, 1)).all()
-    log = job.delay.arrange(log.joined(_doubts(log.padded())).padded())
+    by_group = statistic is not _RATE and "group" in (job.conversion.by, job.delay.by)
+    log = job.delay.arrange(
+        log.joined(_doubts(log.padded(), by_group, job.delay.by == "group")).padded()
+    )
 
     # Resample 0 is the log itself, which saves compiling a second program.
     most = max(1, _CELLS_AT_ONCE // (len(log.time) * (len(log.columns) + 4)))
@@ -95,29 +100,36 @@ def _refit(scheme: str, counted: bool, key: Array, job: Job, log: Log, numbers: 
     return jax.lax.map(refit, numbers) if lanes.on_cpu() else jax.vmap(refit)(numbers)
 
 
-@jax.jit
-def _doubts(log: Log) -> Log:
-    """Two artificial rows for each group, one converted, marked by weight -1 where they are needed.
+@partial(jax.jit, static_argnums=(1, 2))
+def _doubts(log: Log, by_group: bool, own_delays: bool) -> Log:
+    """A converted and a pending artificial row for each group, marked by weight -1 if needed.
 
     No resample of a group without conversions has any, so its interval would be [0, 0]. Adding the
     two rows in turn gives the mid-P interval of a small count instead.
     """
-    rows, conversions = (jnp.atleast_1d(log.by_group(w)) for w in (log.weight, log.events))
-    needed = (rows > 0) & (jnp.minimum(conversions, rows - conversions) < FEW)
+    sorted_by = log if by_group else replace(log, group=None)
+    rows, conversions = (jnp.atleast_1d(sorted_by.by_group(w)) for w in (log.weight, log.events))
+    # Rows for every one of many groups would add up, and widen an interval on their total.
+    needed = (rows > 0) & ((jnp.minimum(conversions, rows - conversions) < FEW) | (len(rows) == 1))
     sums = jax.lax.map(
-        lambda column: jnp.atleast_1d(log.by_group(column * log.weight)), log.columns
+        lambda column: jnp.atleast_1d(sorted_by.by_group(column * log.weight)), log.columns
     )
     present = log.weight > 0
     soonest = jnp.where(present & (log.time > 0), log.time, log.time.max()).min()
-    delay = jnp.where(conversions.any(), log.on_tick(0.99 * typical_time(log)), soonest)
-    times = jnp.stack([delay, jnp.where(present, log.time, delay).max()])
+    delay = jnp.full(len(rows), on_tick(typical_time(log), log.resolution))
+    if by_group and not own_delays:  # so many at one time would bend the shared curve
+        seen = jnp.cumsum(log.events)
+        delay = log.time[
+            jnp.searchsorted(seen, (jnp.arange(len(rows)) + 0.5) / len(rows) * seen[-1])
+        ]
+    delay = jnp.where(conversions.any(), delay, soonest)
     return replace(
         log,
         columns=jnp.tile(sums / jnp.where(rows > 0, rows, 1)[None], 2),
-        time=jnp.repeat(times, log.groups),
-        converted=jnp.arange(2 * log.groups) < log.groups,
+        time=jnp.append(delay, jnp.maximum(delay, jnp.where(present, log.time, 0).max())),
+        converted=jnp.arange(2 * len(rows)) < len(rows),
         weight=jnp.tile(-needed.astype(jnp.float32), 2),
-        group=None if log.group is None else jnp.tile(jnp.arange(log.groups, dtype=jnp.int32), 2),
+        group=None if log.group is None else jnp.tile(jnp.arange(len(rows), dtype=jnp.int32), 2),
     )
 
 
@@ -130,8 +142,10 @@ def _first(fits: Fit) -> Fit:
 def _summary(resamples: int, level: float, parts: list) -> tuple[Any, Any, Any, Any, Array]:
     values, converged = jax.tree.map(lambda *a: jnp.concatenate(a), *parts)
     draws, converged = jax.tree.map(lambda a: a[1 : resamples + 1], (values, converged))
+    # The k-th of n draws has k / (n + 1) of the distribution below it.
+    ranks = (1 + jnp.array([-level, level])) / 2 * (resamples + 1)
     low, high = (
-        jax.tree.map(partial(jnp.quantile, q=(1 + side * level) / 2, axis=0), draws)
-        for side in (-1, 1)
+        jax.tree.map(partial(jnp.quantile, q=q, axis=0), draws)
+        for q in jnp.clip((ranks - 1) / (resamples - 1), 0, 1)
     )
     return _first(values), low, high, draws, (~converged).sum()

@@ -41,7 +41,9 @@ class KaplanMeier:
 
 def kaplan_meier(time: ArrayLike, event: ArrayLike, weight: ArrayLike | None = None) -> StepCurve:
     """The plain weighted Kaplan-Meier curve, in which every row converts in the end."""
-    return _plain_curve(KaplanMeier().arrange(Log.of(None, time, event, weight).padded()))
+    return _plain_curve(
+        KaplanMeier().arrange(Log.of(None, time, event, weight, resolution=0).padded())
+    )
 
 
 @jax.jit

@@ -12,17 +12,23 @@ from jax import Array, lax
 
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.segments import look_up
+from jaxbandit.core.settings import SettingError, static
+from jaxbandit.models.ticks import on_tick
 
 _TINY = 1e-30
-_NARROW = 1 / 64  # of its start; across such a tick, H's difference would cancel
+_NARROW = 1 / 64  # of H; a smaller difference in it has lost digits
 
 
 class Law(Protocol):
-    flat: ClassVar[bool]
-    """Whether the hazard is constant within a tick."""
+    @property
+    def flat(self) -> bool:
+        """Whether the hazard is constant within a tick."""
 
-    def place(self, time: Array) -> Any:
-        """What depends on the times alone, so that a fit works it out once."""
+    def place(self, time: Array, nudge: Any = 0) -> Any:
+        """What depends on the times alone, so that a fit works it out once.
+
+        A hazard that jumps is read `nudge` later, clear of any edge that rounding blurs.
+        """
 
     def hazards(self, place: Any) -> tuple[Array, Array]:
         """H and ln h there."""
@@ -38,7 +44,7 @@ class ExponentialLaw:
     log_scale: Array
     flat: ClassVar[bool] = True
 
-    def place(self, time: Array) -> Array:
+    def place(self, time: Array, nudge: Any = 0) -> Array:
         return time
 
     def hazards(self, place: Array) -> tuple[Array, Array]:
@@ -56,7 +62,7 @@ class _LogTimeLaw:
     log_shape: Array
     flat: ClassVar[bool] = False
 
-    def place(self, time: Array) -> tuple[Array, Array]:
+    def place(self, time: Array, nudge: Any = 0) -> tuple[Array, Array]:
         # These laws have no density at 0, so that is taken halfway to the next time there is.
         shortest = jnp.where(time > 0, time, jnp.inf).min()
         stand_in = jnp.where(jnp.isfinite(shortest), shortest / 2, 1)
@@ -103,11 +109,20 @@ class StepLaw:
     edges: Array  # [bins - 1], ascending
     log_hazard: Array  # [bins]
     log_ratio: Array | float = 0.0  # multiplies a row's hazard
-    flat: ClassVar[bool] = True
+    flat: bool = static(False)
+    """Promises that every edge is a whole tick, which saves work."""
 
-    def place(self, time: Array) -> tuple[Array, Array]:
-        index = jnp.searchsorted(self.edges, time, side="right")
-        return index, time - jnp.pad(self.edges, (1, 0))[index]
+    def __post_init__(self) -> None:
+        vars(self).update(edges=jnp.asarray(self.edges), log_hazard=jnp.asarray(self.log_hazard))
+        if self.edges.ndim != 1 or self.log_hazard.shape != (len(self.edges) + 1,):
+            raise SettingError(
+                "StepLaw needs a list of edges and one more log hazard than that, "
+                f"not shapes {self.edges.shape} and {self.log_hazard.shape}"
+            )
+
+    def place(self, time: Array, nudge: Any = 0) -> tuple[Array, Array]:
+        index = jnp.searchsorted(self.edges, time + nudge, side="right")
+        return index, jnp.maximum(time - jnp.pad(self.edges, (1, 0))[index], 0)
 
     def hazards(self, place: tuple[Array, Array]) -> tuple[Array, Array]:
         index, into = place
@@ -125,43 +140,43 @@ class Timed(NamedTuple):
     """Times placed for a law. With a tick, a time t stands for all from t to t + tick."""
 
     tick: Array | None
-    middle: Any
-    start: Any = None
+    start: Any
+    # These two only for a law whose hazard changes within a tick.
+    middle: Any = None
     end: Any = None
-    narrow: Array | None = None
 
     @staticmethod
     def of(law: Law, time: Array, tick: Array | None) -> "Timed":
         if tick is None:
             return Timed(None, law.place(time))
-        middle = law.place(time + tick / 2)
+        time = on_tick(time, tick)
         if law.flat:
-            return Timed(tick, middle)
-        return Timed(tick, middle, law.place(time), law.place(time + tick), tick < _NARROW * time)
+            return Timed(tick, law.place(time, nudge=tick / 2))
+        places = (law.place(time + share * tick) for share in (0, 0.5, 1))
+        return Timed(tick, *places)
 
     def outlasted(self, law: Law) -> Array:
         """-ln P(delay > time)."""
-        if self.tick is None:
-            return law.hazards(self.middle)[0]
-        return sum(self._across_tick(law), jnp.float32(0))
+        total, log_hazard = law.hazards(self.start)
+        return total if self.tick is None else total + self._rise(law, total, log_hazard)
 
     def terms(self, law: Law, converted: Array) -> Array:
         """For a converted row the log of its density, or of its tick's chance; else ln S."""
-        total, log_hazard = law.hazards(self.middle)
+        total, log_hazard = law.hazards(self.start)
         exact = jnp.where(converted, log_hazard, 0) - total
         if self.tick is None:
             return exact
-        return jnp.where(self.tick > 0, interval_terms(*self._across_tick(law), converted), exact)
+        in_ticks = interval_terms(total, self._rise(law, total, log_hazard), converted)
+        return jnp.where(self.tick > 0, in_ticks, exact)
 
-    def _across_tick(self, law: Law) -> tuple[Array, Array]:
-        """H at the start of each tick, and its rise within it."""
-        total, log_hazard = law.hazards(self.middle)
+    def _rise(self, law: Law, total: Array, log_hazard: Array) -> Array:
+        """What H gains within each tick, given H and ln h at its start."""
         assert self.tick is not None
-        rise = self.tick * capped_exp(log_hazard)
-        if self.narrow is None:
-            return jnp.maximum(total - rise / 2, 0), rise
-        before = law.hazards(self.start)[0]
-        return before, jnp.where(self.narrow, rise, law.hazards(self.end)[0] - before)
+        if self.end is None:
+            return self.tick * capped_exp(log_hazard)
+        at_middle = self.tick * capped_exp(law.hazards(self.middle)[1])
+        difference = law.hazards(self.end)[0] - total
+        return jnp.where(difference < _NARROW * total, at_middle, difference)
 
 
 def interval_terms(before: Array, rise: Array, converted: Array) -> Array:

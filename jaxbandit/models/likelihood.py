@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxbandit.core.settings import SettingError, check_real
 from jaxbandit.models.laws import Law, Timed
-from jaxbandit.models.log import tick_of
+from jaxbandit.models.ticks import stated_tick
 
 
 def converts_later(rate: Array, survival: Array) -> Array:
@@ -33,7 +33,7 @@ def delayed_conversion_loss(
     `converted` and `resolution` are as in `Log.of`, but a minibatch cannot show its resolution.
     """
     time, converted = jnp.asarray(check_real("time", time, at_least=0)), jnp.asarray(converted) > 0
-    log_delay = Timed.of(law, time, tick_of(resolution, time, converted, 1.0)).terms(law, converted)
+    log_delay = Timed.of(law, time, stated_tick(resolution)).terms(law, converted)
     terms = row_log_likelihood(jnp.asarray(logit), log_delay, converted)
     if terms.shape != time.shape:
         raise SettingError(

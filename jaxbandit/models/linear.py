@@ -57,7 +57,7 @@ class Linear:
         solve = gram_solver(gram, rescale=False)
 
         def stretch(theta: Array, converts: Array) -> Stretch:
-            rate = ((log.weight * converts).sum() + 0.5) / (log.weight.sum() + 1)
+            rate = log.smoothed_rate(converts)
             root = inverse_root(gram + jnp.eye(len(gram), dtype=gram.dtype))
             return lambda step: dot(step, root) * jnp.sqrt(rate * jnp.maximum(1 - rate, 0.1))
 

@@ -1,5 +1,6 @@
 """The data that the models fit."""
 
+import contextlib
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -14,9 +15,15 @@ from jaxbandit.core.lanes import ALIGNMENT
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.segments import totals_by
 from jaxbandit.core.settings import SettingError, check_real, check_whole, is_traced, static
+from jaxbandit.models.ticks import evident_tick, stated_tick
 
 MOST_ROWS, MOST_FEATURES, MOST_GROUPS = 500_000_000, 5000, 1_000_000
-_COARSE = 20  # ticks in the mean delay
+_CODES = "number the categories, as np.unique(..., return_inverse=True) or pd.get_dummies does"
+_ADVICE = {
+    "m": "divide by a unit such as np.timedelta64(1, 'D')",
+    "M": "subtract the start, and divide by a unit such as np.timedelta64(1, 'D')",
+    **dict.fromkeys("OSTU", _CODES),
+}
 
 
 @pytree
@@ -28,7 +35,7 @@ class Log:
     converted: Array
     weight: Array
     group: Array | None = None  # the arm or segment, below `groups`
-    resolution: Array | None = None  # the length of a tick, if times may be whole ticks
+    resolution: Array | None = None  # the tick, as in `ticks`
     groups: int = static(1)
 
     @staticmethod
@@ -46,7 +53,7 @@ class Log:
 
         A weight counts how many rows a row stands for. Groups are numbered from 0. With a
         `resolution`, a time t stands for one from t to just under t + resolution; with 0, times
-        are exact. By default it is 0, unless the times are plainly whole ticks.
+        are exact. By default they are exact, unless many delays tie.
         """
         if np.ndim(time) != 1 or np.size(time) == 0:
             raise SettingError(f"time must have shape [rows], not {np.shape(time)}")
@@ -61,16 +68,24 @@ class Log:
             if column is not None and np.shape(column) != (rows,):
                 raise SettingError(f"{name} must have shape ({rows},), not {np.shape(column)}")
 
-        columns, times = check_numbers("features", features).T, check_real("time", time, at_least=0)
+        columns, times = (
+            check_numbers("features", features).T,
+            check_numbers("time", time, at_least=0),
+        )
         flags = check_numbers("converted", converted, integral=True, at_least=0, at_most=1) > 0
         weights: Any = np.ones(rows, np.float32)
         if weight is not None:
-            weights = check_real("weight", weight, at_least=0)
+            weights = check_numbers("weight", weight, at_least=0)
             if not is_traced(weights) and not weights.any():
                 raise SettingError("every weight is 0, so there is nothing to fit")
-        if is_traced(columns, times):  # padding may hold NaN, which even a weight of 0 would spread
-            columns, times = jnp.where(weights[None] > 0, columns, 0), jnp.nan_to_num(times)
-        tick = tick_of(resolution, times, flags, weights)
+        if is_traced(columns, times):
+            # Padding may hold NaN, which even a weight of 0 would spread. A bad time must spread.
+            columns = jnp.where(weights[None] > 0, columns, 0)
+            times = jnp.where(weights > 0, times, 0)
+            weights = jnp.where((times >= 0) & jnp.isfinite(times), weights, jnp.nan)
+        tick = (
+            evident_tick(times, flags, weights) if resolution is None else stated_tick(resolution)
+        )
         index, count = _groups(group, groups)
         return Log(columns, times, flags, weights, index, tick, count)
 
@@ -83,11 +98,9 @@ class Log:
     def in_ticks(self) -> Array | bool:
         return False if self.resolution is None else self.resolution > 0
 
-    def on_tick(self, time: Array) -> Array:
-        """The nearest whole tick, or the time itself if times are exact."""
-        if self.resolution is None:
-            return time
-        return jnp.where(self.in_ticks, jnp.round(time / self.resolution) * self.resolution, time)
+    def smoothed_rate(self, converts: Array) -> Array:
+        """The weighted mean of `converts`, kept off 0 and 1."""
+        return ((self.weight * converts).sum() + 0.5) / (self.weight.sum() + 1)
 
     def by_group(self, x: Array) -> Array:
         """The sum of x in each group or, in a log without groups, over all rows."""
@@ -126,33 +139,15 @@ class Log:
         return jnp if is_traced(self) else np
 
 
-def tick_of(resolution: float | None, time: Any, converted: Any, weight: Any) -> Any:
-    """The length of a tick: None if the times are exact or, if only a run can tell, perhaps 0.
-
-    Times are plainly whole ticks if all are multiples of the shortest, and if a delay is 0 or the
-    mean delay is short. With finer ticks it makes little difference.
-    """
-    if resolution is not None:
-        tick = check_real("resolution", resolution, at_least=0)
-        return tick if is_traced(tick) or tick > 0 else None
-    xp = jnp if is_traced(time, converted, weight) else np
-    time, events = time * (weight > 0), weight * converted
-    longest = time.max()
-    shortest = xp.where(time > 0, time, longest + (longest == 0)).min()
-    coarse = (events * time).sum() / _COARSE < shortest * events.sum()
-    coarse |= ((time == 0) & (events > 0)).any()
-    if xp is np and not coarse:
-        return None
-    ticks = time / shortest
-    whole = (xp.abs(ticks - xp.round(ticks)) <= xp.minimum(1e-6 * ticks, 0.01)).all()
-    if xp is np:
-        return float(shortest) if whole else None
-    return jnp.where(coarse & whole, shortest, 0)
-
-
 def check_numbers(name: str, values: Any, **rules: Any) -> Any:
     """`check_real` for data, in which True and False count as 1 and 0."""
-    values = values if is_traced(values) else np.asarray(values)
+    if not is_traced(values):
+        values = np.asarray(values)
+        if values.dtype == object:  # as from a table with columns of several types
+            with contextlib.suppress(TypeError, ValueError):
+                values = values.astype(float)
+        if advice := _ADVICE.get(values.dtype.kind):
+            raise SettingError(f"{name} must be numbers, not {values.dtype}: {advice}")
     return check_real(name, values.astype(np.int8) if values.dtype == bool else values, **rules)
 
 

@@ -11,7 +11,7 @@ from jaxbandit.core.pytree import pytree
 from jaxbandit.models.covariates import Score
 from jaxbandit.models.log import Log
 from jaxbandit.models.pair import Fitter
-from jaxbandit.models.regression import FAINT, Family, Regression
+from jaxbandit.models.regression import FAINT, Family, Regression, faint
 
 
 @pytree
@@ -40,7 +40,7 @@ class Logistic(Regression):
     closes_tail: ClassVar[bool] = True
 
     def bind(self, log: Log, converts: Array) -> Fitter:
-        share = ((log.weight * converts).sum() + 0.5) / (log.weight.sum() + 1)
+        share = log.smoothed_rate(converts)
         start = jax.scipy.special.logit(jnp.minimum(share, 0.95))
 
         def stretch(base: Array, scores: Array, converts: Array, curvature: Array) -> Stretch:
@@ -53,7 +53,7 @@ class Logistic(Regression):
             log_terms=jnp.add,
             complete=lambda logit, converts: converts * logit - jax.nn.softplus(logit),
             stretch=stretch,
-            penalty=lambda base: FAINT / 2 * (base - start) ** 2,
+            penalty=lambda base: faint((base - start) ** 2),
             finish=LogisticRate,
         )
         return self._fitter(log, family)

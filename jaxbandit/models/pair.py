@@ -26,6 +26,7 @@ class Fitter(NamedTuple):
     penalty: Callable[[Any], Array | float] = lambda params: 0.0
     constant: Array | float = 0.0  # what `log_terms` leaves out of the log-likelihood
     ascends: bool = True  # whether `refit` never lowers the likelihood
+    exact: bool = True  # whether `refit` stands still only at the top
 
 
 class ConversionModel(Protocol):
@@ -94,6 +95,13 @@ class Pair(NamedTuple):
         """The penalised log-likelihood, up to a constant."""
         penalty = self.rates.penalty(params.rate) + self.delays.penalty(params.delay)
         return self._summed_terms(params) - penalty
+
+    def stretch(self, params: Params) -> Stretch:
+        """Both models' stretches at these parameters."""
+        converts = self.converts(params)
+        of_rate = self.rates.stretch(params.rate, converts)
+        of_delay = self.delays.stretch(params.delay, converts)
+        return lambda step: Params(of_rate(step.rate), of_delay(step.delay))
 
     def log_likelihood(self, params: Params) -> Array:
         return self._summed_terms(params) + self.delays.constant

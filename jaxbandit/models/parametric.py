@@ -14,7 +14,7 @@ from jaxbandit.models.curves import LawCurve
 from jaxbandit.models.laws import ExponentialLaw, LognormalLaw, Timed, WeibullLaw
 from jaxbandit.models.log import Log
 from jaxbandit.models.pair import Fitter, rough_guess, typical_time
-from jaxbandit.models.regression import FAINT, Family, Regression
+from jaxbandit.models.regression import FAINT, Family, Regression, faint
 
 
 @pytree
@@ -36,12 +36,12 @@ class _Parametric(Regression):
 
         def penalty(base: Array) -> Array:
             # With one conversion the likelihood grows with the shape for ever, so this must too.
-            return FAINT * ((base[0] - start[0]) ** 2 / 2 + jnp.cosh(2 * base[1:]).sum())
+            return faint((base[0] - start[0]) ** 2) + FAINT * jnp.cosh(2 * base[1:]).sum()
 
         def stretch(base: Array, scores: Array, converts: Array, curvature: Array) -> Stretch:
             effects, own = [jnp.ones_like(curvature)], [jnp.float32(FAINT)]
             if len(base) > 1:
-                effects.append(base[0] + scores - timed.middle[0])
+                effects.append(base[0] + scores - (timed.middle or timed.start)[0])
                 own.append(events + 4 * FAINT * jnp.cosh(2 * base[1]))
             root = inverse_root(
                 moments(jnp.stack(effects), curvature)[1] + jnp.diag(jnp.stack(own))

@@ -34,7 +34,7 @@ class PerArm:
 
     def bind(self, log: Log, converts: Array) -> Fitter:
         group = required_group(log)
-        pooled = ((log.weight * converts).sum() + 0.5) / (log.weight.sum() + 1)
+        pooled = log.smoothed_rate(converts)
         # A faint prior at the pooled rate keeps every logit finite.
         prior_yes, prior_no = FAINT * pooled, FAINT * jnp.maximum(1 - pooled, FAINT)
 

@@ -1,6 +1,7 @@
 """The part that all smooth models share: base parameters, shifted in each row by a score."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxbandit.core.ascent import Stretch, climb, newton_step, no_worse
+from jaxbandit.core.ascent import Stretch, climb, newton_step
 from jaxbandit.core.linalg import dot, inverse_root, moments
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.settings import SettingError, one_of, real
@@ -16,7 +17,15 @@ from jaxbandit.models.covariates import Design, Network, Score, network_score
 from jaxbandit.models.log import Log
 from jaxbandit.models.pair import Fitter
 
-FAINT = 1e-3  # a penalty that keeps a fit finite where the data cannot, and else goes unnoticed
+FAINT = 1e-3
+
+
+def faint(squares: Array) -> Array:
+    """A penalty that keeps a fit finite where the data cannot, and otherwise goes unnoticed.
+
+    It grows slowly, since one outlier can make whitened parameters huge.
+    """
+    return FAINT / 2 * jnp.log1p(squares)
 
 
 class Family(NamedTuple):
@@ -48,7 +57,7 @@ class Regression:
 
     by: str = one_of("features", "nothing", "group")
     """What it depends on."""
-    penalty: float = real(FAINT, above=0)
+    penalty: float = real(0.0, at_least=0)
     """Costs half this times the variance of a linear score, or a network's sum of squares."""
     network: Network | None = None
     """A function of the features, in place of the linear one."""
@@ -65,6 +74,9 @@ class Regression:
 
     def _fitter(self, log: Log, family: Family) -> Fitter:
         design = Design.of(log, self.by if self.network is None else "nothing")
+        if self.network is not None:  # which need not be finite on padding
+            real_row = log.columns[:, jnp.argmax(log.weight), None]
+            log = replace(log, columns=jnp.where(log.weight[None] > 0, log.columns, real_row))
         bound = _Bound(self, log, design, family)
         weights = None if self.network is None else jax.tree.map(jnp.float32, self.network.params)
         return Fitter(
@@ -76,6 +88,7 @@ class Regression:
             stretch=bound.stretch,
             penalty=bound.penalty,
             constant=family.constant,
+            exact=self.network is None,
         )
 
 
@@ -97,7 +110,7 @@ class _Bound(NamedTuple):
 
     def penalty(self, params: _Params) -> Array:
         squares = optax.tree.norm((params.slopes, params.network), squared=True)
-        return self.family.penalty(params.base) + self.model.penalty / 2 * squares
+        return self.family.penalty(params.base) + self.model.penalty / 2 * squares + faint(squares)
 
     def complete(self, base: Array, scores: Array, converts: Array) -> Array:
         terms = self.family.complete(self.family.log_terms(base, scores), converts)
@@ -112,9 +125,9 @@ class _Bound(NamedTuple):
         dim, total = len(params.slopes), curvature.sum() + FAINT
         pivot, root = params.slopes, jnp.eye(dim, dtype=jnp.float32)
         if dim:
-            first, second = moments(self.design.columns, curvature)
-            pivot = first / total
-            root = inverse_root(second - jnp.outer(first, pivot) + self.model.penalty * root)
+            pivot = dot(self.design.columns, curvature) / total
+            ridge = self.model.penalty + FAINT / (1 + dot(params.slopes, params.slopes))
+            root = inverse_root(moments(self.design.columns, curvature, pivot)[1] + ridge * root)
 
         def stretch(step: _Params) -> _Params:
             slopes = dot(step.slopes, root)
@@ -144,5 +157,5 @@ class _Bound(NamedTuple):
             return expected(params._replace(network=weights)) / (1 + self.log.events.sum())
 
         trained = climb(objective, params.network, network.optimizer, 1e-6, network.steps).params
-        gains = no_worse(objective(trained), objective(params.network))
+        gains = objective(trained) > objective(params.network)  # or Adam would wander for ever
         return params._replace(network=optax.tree.where(gains, trained, params.network))

@@ -26,7 +26,7 @@ class RiskSets(NamedTuple):
     stratum: Array
     first: Array  # for each row, the first with its stratum and time
     events: Array  # at each first row, the weight converted at that time
-    end: Array  # [strata] past which S is 0
+    end: Array  # [strata] past which S is 0; NaN for one without rows
     grouped: bool
 
     @staticmethod
@@ -38,6 +38,8 @@ class RiskSets(NamedTuple):
         events = jnp.where(first == row, running_sum_within(log.events, first, reverse=True), 0)
         end = jnp.full(log.groups if by_group else 1, -1 if closed_tail else _FOR_EVER, jnp.float32)
         end = end.at[stratum].max(jnp.where(events > 0, log.time, -1))
+        if by_group:
+            end = jnp.where(log.by_group(log.weight) > 0, end, jnp.nan)
         return RiskSets(log, stratum, first, events, end, by_group)
 
     def at_risk(self, mass: Array) -> Array:

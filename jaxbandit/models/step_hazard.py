@@ -14,7 +14,8 @@ from jaxbandit.models.curves import LawCurve
 from jaxbandit.models.laws import StepLaw, Timed, capped_exp
 from jaxbandit.models.log import Log
 from jaxbandit.models.pair import Fitter, rough_guess, typical_time
-from jaxbandit.models.regression import FAINT, Family, Regression
+from jaxbandit.models.regression import FAINT, Family, Regression, faint
+from jaxbandit.models.ticks import on_tick, tie_weights
 
 _MOST_BINS = 4096
 
@@ -28,7 +29,7 @@ class StepHazard(Regression):
     bins: int = whole(24, at_least=2, at_most=_MOST_BINS)
     """Bins to make from the quantiles of the delays, narrowest at both ends."""
     smoothness: float = real(1.0, at_least=0)
-    """Costs half this times the squared step in log hazard at each edge."""
+    """A step d in log hazard costs this times sqrt(1 + d^2) - 1, which lets real jumps stand."""
     edges: Array | np.ndarray | None = real(None, ndim=1, at_least=0)
     """Edges of your own, ascending. The first bin starts at 0, and the last has no end."""
 
@@ -46,40 +47,41 @@ class StepHazard(Regression):
 
     def bind(self, log: Log, closed_tail: bool) -> tuple[Fitter, Array]:
         converts, unit = rough_guess(log, closed_tail), typical_time(log)
-        edges = _quantile_edges(log, self.bins) if self.edges is None else jnp.asarray(self.edges)
-        edges, bins = log.on_tick(edges), len(edges) + 1
+        edges = self._edges(log)
+        bins = len(edges) + 1
 
         def law(base: Array) -> StepLaw:
-            return StepLaw(edges / unit, base)
+            return StepLaw(edges / unit, base, flat=True)
 
         # Rows find their bins in the log's own unit, where a time on an edge is exactly on it.
-        placed = Timed.of(StepLaw(edges, jnp.zeros(bins)), log.time, log.resolution)
-        index, into = placed.middle
+        placed = Timed.of(StepLaw(edges, jnp.zeros(bins), flat=True), log.time, log.resolution)
+        index, into = placed.start
         timed = Timed(None if placed.tick is None else placed.tick / unit, (index, into / unit))
 
         def exposure(mass: Array) -> Array:
             """The time that rows of this mass spend in each bin."""
             beyond = lax.cumsum(totals_by(index, mass, bins), reverse=True)[1:]
             whole_bins = jnp.pad(beyond * jnp.diff(edges, prepend=0), (0, 1))
-            return (whole_bins + totals_by(index, mass * into, bins)) / unit
+            spent = into if log.resolution is None else into + log.resolution / 2
+            return (whole_bins + totals_by(index, mass * spent, bins)) / unit
 
         events, exposed = totals_by(index, log.events, bins), exposure(log.weight * converts)
         pooled, borrowed = (events.sum() + 1) / (exposed.sum() + 1), self.smoothness / 2 + 1e-7
         start = jnp.log((events + borrowed) / (exposed + borrowed / pooled))
         steps = jnp.diff(jnp.eye(bins, dtype=jnp.float32), axis=0)
-        roughness = self.smoothness * dot(steps.T, steps)
 
         def penalty(base: Array) -> Array:
-            rough = self.smoothness * jnp.square(jnp.diff(base)).sum()
-            return (rough + FAINT * (base - start).mean() ** 2) / 2
+            rough = self.smoothness * (jnp.hypot(1, jnp.diff(base)) - 1).sum()
+            return rough + faint((base - start).mean() ** 2)
 
         def stretch(base: Array, scores: Array, converts: Array, _: Array) -> Stretch:
             expected = capped_exp(base) * exposure(log.weight * converts * capped_exp(scores))
+            roughness = self.smoothness * dot(steps.T / jnp.hypot(1, jnp.diff(base))[None], steps)
             root = inverse_root(jnp.diag(jnp.maximum(expected, events / 2) + FAINT) + roughness)
             return lambda step: dot(step, root)
 
         def finish(base: Array, score: Score) -> LawCurve:
-            return LawCurve(StepLaw(edges, base - jnp.log(unit)), score, log.resolution)
+            return LawCurve(StepLaw(edges, base - jnp.log(unit), flat=True), score, log.resolution)
 
         family = Family(
             start=start,
@@ -94,16 +96,26 @@ class StepHazard(Regression):
         )
         return self._fitter(log, family), converts
 
-
-def _quantile_edges(log: Log, bins: int) -> Array:
-    """Close together at both ends of the delays, where the hazard of a heavy tail changes most."""
-    seen = lax.cumsum(log.events)
-    levels = np.float32(np.sin(np.pi / 2 * np.arange(1, bins) / bins) ** 2)
-    edges = log.time[jnp.searchsorted(seen, levels * seen[-1] * (1 - 1e-5))]
-    # Exact delays that all lay on an edge would have an infinite hazard.
-    edges *= jnp.where(log.in_ticks, 1, 1 - 1e-3)
-    if log.resolution is None:
-        return edges
-    # Where many delays share a tick, the edges move on to the next ticks.
-    least = log.resolution * jnp.arange(1, bins)
-    return lax.cummax(jnp.maximum(edges - least, 0)) + least
+    def _edges(self, log: Log) -> Array:
+        tick = log.resolution
+        if self.edges is not None:
+            edges = jnp.asarray(self.edges)
+            return edges if tick is None else on_tick(edges + tick / 2, tick)
+        # Close together at both ends of the delays, where a heavy tail's hazard changes most.
+        levels = np.float32(np.sin(np.pi / 2 * np.arange(1, self.bins) / self.bins) ** 2)
+        seen = lax.cumsum(log.events)
+        delays = log.time[jnp.searchsorted(seen, levels * seen[-1] * (1 - 1e-5))]
+        # Exact delays that all lay on an edge would have an infinite hazard.
+        edges = on_tick(delays, tick) * jnp.where(log.in_ticks, 1, 1 - 1e-3)
+        if tick is None:
+            return edges
+        # A tick that holds many delays gets a bin to itself. Spare edges go past all the rows.
+        ties = tie_weights(log.time, log.events, delays)
+        alone = (
+            log.in_ticks & (ties > 5) & (ties > 0.01 * seen[-1]) & (jnp.diff(edges, prepend=-1) > 0)
+        )
+        past = on_tick(2 * jnp.where(log.weight > 0, log.time, 0).max(), tick) + 2 * tick
+        edges = jnp.sort(jnp.append(edges, jnp.where(alone, edges + tick, past)))
+        # Edges that share a tick move on to the next ticks.
+        least = tick * jnp.arange(1, len(edges) + 1)
+        return lax.cummax(jnp.maximum(edges - least, 0)) + least

@@ -3,24 +3,31 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.agents import BootstrapLinTS, bootstrap_lin_ts
+from jaxbandit.agents import BootstrapLinTS, bootstrap_ts
 from tests import plain
 
 ENV = jb.envs.Linear(delay=jb.envs.Geometric(60))
 
 
-@pytest.mark.parametrize(("m", "live"), [(None, False), (40, True)])
-def test_each_round_is_algorithm_1(form, monkeypatch, m, live):
+def test_each_round_is_algorithm_1(form, monkeypatch):
+    check_each_round(monkeypatch, m=None, horizon=600)
+
+
+def test_so_is_a_censored_agent_without_a_horizon(monkeypatch):
+    check_each_round(monkeypatch, m=40, horizon=None)
+
+
+def check_each_round(monkeypatch, m, horizon):
     """Catch the logs that the agent fits, and redo the last from the feedback in float64."""
-    logs, fit_em = [], bootstrap_lin_ts.fit_em
+    logs, fit_member = [], bootstrap_ts.fit_member
 
     def spy(log, *models, **settings):
         jax.debug.callback(lambda log: logs.append(jax.device_get(log)), log, ordered=True)
-        return fit_em(log, *models, **settings)
+        return fit_member(log, *models, **settings)
 
-    monkeypatch.setattr(bootstrap_lin_ts, "fit_em", spy)
+    monkeypatch.setattr(bootstrap_ts, "fit_member", spy)
     _, rounds, truth = plain.random_feedback(ENV, 600)
-    spec = jb.Spec(arms=10, arm_dim=5, capacity=600, horizon=None if live else 600)
+    spec = jb.Spec(arms=10, arm_dim=5, capacity=600, horizon=horizon)
     state, info = jax.block_until_ready(plain.learn(BootstrapLinTS(m=m), spec, rounds))
     jax.effects_barrier()
     assert len(logs) == 600
@@ -42,16 +49,17 @@ def test_each_round_is_algorithm_1(form, monkeypatch, m, live):
     rows = log.columns.T.astype(float), log.time, log.converted, log.weight.astype(float)
     theta, _, iterations = plain.em(*rows, check_every=4)
     assert info.iterations[-1] == iterations >= plain.em(*rows)[2]
-    np.testing.assert_allclose(state.members.theta[0], theta, atol=2e-4)
+    np.testing.assert_allclose(state.members.conversion.coefficients[0], theta, atol=2e-4)
 
 
 def test_a_batch_is_shared_among_several_members():
     state = plain.learn(BootstrapLinTS(), ENV.spec(20, 16), plain.random_feedback(ENV, 20, 16)[1])[
         0
     ]
-    assert len(np.unique(state.members.theta, axis=0)) == 8
+    theta = state.members.conversion.coefficients
+    assert len(np.unique(theta, axis=0)) == 8
     decision = BootstrapLinTS().select(jax.random.key(0), state, plain.context(np.eye(5) / 10))
-    wins = np.bincount(state.members.theta.argmax(axis=1), minlength=5)
+    wins = np.bincount(theta.argmax(axis=1), minlength=5)
     np.testing.assert_allclose(decision.probabilities, wins / 8)
 
 

@@ -7,7 +7,6 @@ from jaxbandit.models import kaplan_meier
 from tests import plain
 
 
-@pytest.mark.usefixtures("form")
 class TestKaplanMeier:
     @pytest.mark.filterwarnings("ignore:.*weights are not integers")
     @pytest.mark.parametrize(("seed", "event_share"), list(enumerate([0.05, 0.5, 0.5, 0.95, 1, 0])))

@@ -60,7 +60,7 @@ def test_a_file_name_stays_text():
 
 def test_every_listed_spec_parses():
     listing = json.loads(invoke("list --json").stdout)
-    assert [len(listing[kind]) for kind in ("agents", "environments", "delays")] == [5, 1, 10]
+    assert [len(listing[kind]) for kind in ("agents", "environments", "delays")] == [6, 2, 10]
     for kind in ("agent", "environment"):
         for entry in listing[f"{kind}s"]:
             assert label_of(parse(kind, entry["spec"])) == entry["name"]

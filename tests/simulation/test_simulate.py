@@ -91,6 +91,7 @@ env = jb.envs.Linear(theta="random", delay=jb.envs.Uniform(0, 9))
 agents = [jb.agents.BootstrapLinTS(), jb.agents.OTFLinUCB(), jb.agents.OTFLinTS()]
 assert jb.simulate(jax.random.key(0), agents[1], env, 20, batch=20).regret[-1] > 0
 assert jb.sweep(agents, env, 20, replicas=2).regret[..., -1].min() > 0
+assert jb.simulate(jax.random.key(0), jb.agents.BootstrapTS(), jb.envs.Logistic(), 9).regret[-1] > 0
 """
     subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"JAX_ENABLE_X64": "1"}, check=True
