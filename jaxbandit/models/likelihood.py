@@ -2,7 +2,6 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.nn import softplus
 from jax.typing import ArrayLike
 
 from jaxbandit.core.settings import SettingError, check_real
@@ -20,8 +19,10 @@ def row_log_likelihood(logit: Array | None, log_delay: Array, converted: Array) 
     """ln(p f) for a converted row and ln(1 - p + p S) for a pending one. No logit means p = 1."""
     if logit is None:
         return log_delay
-    odds = logit + log_delay
-    return jnp.where(converted, odds, softplus(odds)) - softplus(logit)
+    # ln p and ln(1 - p), each plus the same small term. A huge logit would swallow `log_delay`.
+    yes, no = jnp.where(logit > 0, 0, logit), jnp.where(logit > 0, -logit, 0)
+    seen = jnp.where(converted, yes + log_delay, jnp.logaddexp(yes + log_delay, no))
+    return seen - jnp.log1p(jnp.exp(yes + no))
 
 
 def delayed_conversion_loss(

@@ -76,6 +76,12 @@ def test_gradients_stay_finite_far_out_and_on_padded_rows(name):
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(slopes))
 
 
+def test_a_huge_logit_leaves_the_delays_likelihood():
+    law, known = LAWS["exponential"]
+    expected = np.where(CONVERTED, known.logpdf(TIME), known.logsf(TIME))
+    np.testing.assert_allclose(loss(LOGIT + 1e9, law, TIME, CONVERTED, 0.0), -expected, rtol=1e-5)
+
+
 def test_a_tick_may_straddle_an_edge():
     law = m.StepLaw([0.4], [1.0, -3.0])
     expected = -np.log(0.5 * -np.expm1(-0.4 * np.e - 0.6 * np.exp(-3)))
