@@ -32,7 +32,7 @@ def newton_step(objective: Objective, params: Any, stretch: Stretch) -> Any:
     step = stretch(*jax.linear_transpose(stretch, params)(gradient))
 
     def moved(share: Array) -> Any:
-        return jax.tree.map(lambda a, b: jnp.where(share > 0, a + share * b, a), params, step)
+        return jax.tree.map(lambda a, b: a + share * b, params, step)
 
     def too_long(share: Array) -> Array:
         return (share > 0) & ~no_worse(objective(moved(share)), before)

@@ -1,30 +1,44 @@
 """Sums over parts of a long vector that keep float32's digits and can be differentiated."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-_BLOCK = 128  # terms added one by one
-_SHARED_BY = 2048  # rows that add into one copy of a table
+from jaxbandit.core import lanes
+
+_IN_TURN, _AT_ONCE = 128, 16  # terms in a block
+_SHARED_BY = 4096  # the most rows that add into one copy of a table
 
 
 def running_sum_within(x: Array, segment: Array, reverse: bool = False) -> Array:
     """A running sum that starts again in each segment. A segment's elements are neighbours."""
     if reverse:
         return running_sum_within(x[::-1], segment[::-1])[::-1]
-    size, width = len(x), min(len(x), _BLOCK)
+    size, width = len(x), min(len(x), _IN_TURN if lanes.on_cpu() else _AT_ONCE)
     x, segment = (jnp.pad(a, (0, -size % width)).reshape(-1, width).T for a in (x, segment))
+    sums = (_in_turn if lanes.on_cpu() else _at_once)(x, segment)
+    if sums.shape[1] > 1:
+        carried = jnp.pad(running_sum_within(sums[-1], segment[-1])[:-1], (1, 0))
+        sums += jnp.where(segment == jnp.roll(segment[-1], 1)[None], carried[None], 0)
+    return sums.T.reshape(-1)[:size]
 
-    def add(total: Array, column: tuple[Array, Array]) -> tuple[Array, Array]:
-        term, continues = column
+
+def _in_turn(x: Array, segment: Array) -> Array:
+    """The running sums down each column, a row at a time."""
+
+    def add(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        term, continues = row
         total = jnp.where(continues, total, 0) + term
         return total, total
 
     continues = segment == jnp.roll(segment, 1, axis=0)
-    totals, sums = lax.scan(add, jnp.zeros_like(x[0]), (x, continues))
-    if len(totals) > 1:
-        carried = jnp.pad(running_sum_within(totals, segment[-1])[:-1], (1, 0))
-        sums += jnp.where(segment == jnp.roll(segment[-1], 1)[None], carried[None], 0)
-    return sums.T.reshape(-1)[:size]
+    return lax.scan(add, jnp.zeros_like(x[0]), (x, continues))[1]
+
+
+def _at_once(x: Array, segment: Array) -> Array:
+    """The same with no loop, each step of which a GPU would launch by itself."""
+    reaches = np.tri(len(x), dtype=bool)[:, :, None] & (segment[:, None] == segment[None])
+    return jnp.where(reaches, x[None], 0).sum(axis=1)
 
 
 def totals_by(index: Array, x: Array, size: int) -> Array:
@@ -40,6 +54,6 @@ def look_up(table: Array, index: Array) -> Array:
 
 
 def _spread(index: Array, size: int) -> tuple[int, Array]:
-    """Millions of terms added to one cell would round away, so stretches of rows get their own."""
-    rows = max(_SHARED_BY, size)
-    return -(-len(index) // rows), index + jnp.arange(len(index), dtype=jnp.int32) // rows * size
+    """Millions of terms added to one cell would round away, so rows take turns among copies."""
+    copies = 2 ** (len(index) // max(_SHARED_BY, size)).bit_length()
+    return copies, index + (jnp.arange(len(index), dtype=jnp.int32) & (copies - 1)) * size

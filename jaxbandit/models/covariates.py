@@ -96,7 +96,8 @@ class Design(NamedTuple):
         # What is left of nearly collinear features shows only once the rest is whitened.
         first = whitening(moments(columns, share)[1])
         columns = dot(first, columns)
-        second = whitening(moments(columns, share)[1], again=True)
+        left, squares = moments(columns, share)  # `left` is what rounding left of the mean
+        second = whitening(squares - jnp.outer(left, left), again=True)
         return Design(dot(second, columns), origin + mean, dot(second, first) * unit[None], by)
 
     def score(self, slopes: Array) -> Score:

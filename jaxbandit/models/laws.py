@@ -15,7 +15,7 @@ from jaxbandit.core.segments import look_up
 from jaxbandit.core.settings import SettingError, static
 from jaxbandit.models.ticks import on_tick
 
-_TINY = 1e-30
+_TINY = 1e-18  # its square, which a second derivative divides by, is still above 0
 _NARROW = 1 / 64  # of H; a smaller difference in it has lost digits
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandit.core.lanes import ALIGNMENT
+from jaxbandit.core import lanes
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.segments import totals_by
 from jaxbandit.core.settings import SettingError, check_real, check_whole, is_traced, static
@@ -121,12 +121,12 @@ class Log:
         rows = len(self.time)
         octave = 2 ** (rows - 1).bit_length()
         step = max(octave, 1024) if octave <= 8192 else octave // 16
-        extra = -rows % (ALIGNMENT if is_traced(self) else step)
+        extra = -rows % (lanes.ALIGNMENT if is_traced(self) else step)
         return self.per_row(lambda a: self._numpy.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, extra)]))
 
     def in_order(self, by_group: bool) -> "Log":
         """The rows by time, or by group and then time."""
-        xp = self._numpy
+        xp = self._numpy if lanes.on_cpu() else jnp
         if by_group and self.group is not None:
             order = xp.lexsort((self.time, self.group))
         else:
@@ -135,7 +135,7 @@ class Log:
 
     @property
     def _numpy(self) -> ModuleType:
-        """NumPy where it can serve: it compiles nothing, and sorts several times faster."""
+        """NumPy where it can serve: it compiles nothing, and on a CPU sorts several times faster."""
         return jnp if is_traced(self) else np
 
 

@@ -2,11 +2,14 @@ import jax
 import numpy as np
 import pytest
 
+from jaxbandit.core import lanes
 from jaxbandit.core.segments import look_up, running_sum_within, totals_by
 
 
+@pytest.mark.parametrize("on_cpu", [True, False])
 @pytest.mark.parametrize(("size", "segments"), [(1, 1), (100, 30), (40_000, 7)])
-def test_running_sums_start_again_in_each_segment(size, segments):
+def test_running_sums_start_again_in_each_segment(monkeypatch, on_cpu, size, segments):
+    monkeypatch.setattr(lanes, "on_cpu", lambda: on_cpu)
     rng = np.random.default_rng(size)
     segment = np.sort(rng.integers(0, segments, size))
     x = rng.random(size) * 1e6 ** (segment % 2)  # a small segment follows a large one

@@ -57,6 +57,7 @@ class TestEveryPair:
         assert CONVERTED.mean() < truth.mean() - 0.03
         if case is not BY_ARM:
             assert np.abs(fit.within(60, X) - truth).mean() < 0.025
+            assert abs(fit.delay.coefficients[1]) > 0.25
 
     def test_em_never_lowers_the_likelihood(self, case):
         values = [case.fit(m.EM(max_iterations=n)).log_likelihood.item() for n in range(1, 20)]
