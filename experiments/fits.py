@@ -1,14 +1,11 @@
 """Times model fits beside their peers: python -m experiments.fits"""
 
-import contextlib
-import os
 import resource
 import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +16,7 @@ from scipy.special import expit
 
 from jaxbandit import models
 from jaxbandit.core.lanes import on_cpu
-from jaxbandit.simulation.hardware import cores, device_name
+from jaxbandit.simulation.hardware import device_name
 
 
 class Clicks(NamedTuple):
@@ -62,8 +59,7 @@ def convoys_weibull(clicks: Clicks) -> Callable[[], tuple]:
     from convoys.regression import Weibull
 
     model = Weibull(hierarchical=False)  # plain maximum likelihood
-    with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stderr(nowhere):
-        model.fit(clicks.x, clicks.converted, clicks.time)
+    model.fit(clicks.x, clicks.converted, clicks.time)
     found = model.params["map"]
     return lambda: (
         expit(clicks.x @ found["beta"] + found["b"]),
@@ -108,17 +104,17 @@ def against_cox(clicks: Clicks) -> None:
 
 
 def alone(delay: Any, rows: int) -> str:
-    """Warm and cold seconds, and the peak memory of the process with its float64 input."""
+    """Warm and cold seconds, and the process's peak memory, its float64 input included."""
     clicks = Clicks.draw(rows, 10)
     fit, cold, warm = timed(lambda: models.fit(models.Log.of(*clicks), delay=delay), repeats=1)
     assert fit.converged
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return f"{warm:.2f} s ({cold:.0f}), {peak:.1f} GB"
+    return f"{warm:.2f} s ({cold:.0f})" + (f", {peak:.1f} GB" if rows >= 10**7 and on_cpu() else "")
 
 
 def main(peers: bool = True, most_rows: int = 10**7, fewest_rows: int = 10**5) -> None:
     """The peers come with pip install ".[benchmark]"."""
-    print(f"jax {jax.__version__} on {device_name()}, {cores()} cores\n")
+    print(f"jax {jax.__version__} on {device_name()}\n")
     if peers:
         show("Rows x features", "Fit", "Warm", "Cold", "Times faster", "Log-likelihood")
         against("convoys2, Weibull", convoys_weibull, Clicks.draw(100_000, 10))

@@ -17,6 +17,13 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(100_000, 50, 100)
 
 
+@pytest.fixture(autouse=True)
+def quick_kernels(request, monkeypatch):
+    """Only long runs repay the optimisation of a native kernel."""
+    if "paper" not in request.node.nodeid and "README" not in request.node.nodeid:
+        monkeypatch.setitem(program._NATIVE_OPTIONS, "xla_backend_optimization_level", 0)
+
+
 @pytest.fixture(scope="session")
 def data():
     folder = os.environ.get("JAXBANDIT_TEST_DATA")

@@ -12,6 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxbandit.core import lanes
 
 _RELATIVE_RIDGE = 1e-5
+_CLEAR_OF_ROUNDING = 3e-4  # a long sum of like terms can be off by 2e-5
 # Up to these sizes plain array code beats a call to BLAS or LAPACK, and fuses with its neighbours.
 _SMALL_PRODUCT = 2048
 _SMALL_DIM = 12
@@ -24,6 +25,18 @@ def dot(a: Array, b: Array) -> Array:
         return (a[:, :, None] * b[None]).sum(axis=1)
     # A CPU always uses full precision, and asking it to can select a kernel 15 times slower.
     return jnp.matmul(a, b, precision=None if lanes.on_cpu() else lax.Precision.HIGHEST)
+
+
+@jax.custom_vjp
+def combine(slopes: Array, columns: Array) -> Array:
+    """`slopes @ columns`, for fixed columns. JAX's own gradient gets a kernel 20 times slower."""
+    return dot(slopes, columns)
+
+
+combine.defvjp(
+    lambda slopes, columns: (dot(slopes, columns), columns),
+    lambda columns, cotangent: (dot(columns, cotangent), None),
+)
 
 
 def moments(columns: Array, weight: Array, origin: Array | None = None) -> tuple[Array, Array]:
@@ -62,7 +75,7 @@ def whitening(gram: Array, again: bool = False) -> Array:
     values, vectors = jnp.linalg.eigh(gram * jnp.outer(unit, unit))
     scales = lax.rsqrt(jnp.maximum(values, _RELATIVE_RIDGE))
     if again:
-        scales = jnp.where(values > _RELATIVE_RIDGE, scales, 0)
+        scales = jnp.where(values > _CLEAR_OF_ROUNDING, scales, 0)
     # Turning back to the features' own axes keeps one feature's outliers out of the others.
     return dot(vectors * scales[None], vectors.T) * unit[None]
 

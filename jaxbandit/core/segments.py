@@ -1,5 +1,8 @@
 """Sums over parts of a long vector that keep float32's digits and can be differentiated."""
 
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -39,6 +42,29 @@ def _at_once(x: Array, segment: Array) -> Array:
     """The same with no loop, each step of which a GPU would launch by itself."""
     reaches = np.tri(len(x), dtype=bool)[:, :, None] & (segment[:, None] == segment[None])
     return jnp.where(reaches, x[None], 0).sum(axis=1)
+
+
+class Runs(NamedTuple):
+    """Rows whose indices ascend. A long run is summed in pieces, so that it keeps its digits."""
+
+    piece: Array  # of each row
+    owner: Array  # the index of each piece
+    size: int
+
+    @staticmethod
+    def of(index: Array, size: int) -> "Runs":
+        piece = index + jnp.arange(len(index), dtype=jnp.int32) // _SHARED_BY
+        pieces = size + len(index) // _SHARED_BY
+        return Runs(piece, jnp.zeros(pieces, jnp.int32).at[piece].set(index), size)
+
+    def totals(self, x: Array) -> Array:
+        """The sum of x for each index."""
+        parts = jax.ops.segment_sum(x, self.piece, len(self.owner))
+        return jax.ops.segment_sum(parts, self.owner, self.size)
+
+    def spread(self, table: Array) -> Array:
+        """Each row's entry."""
+        return table.at[self.owner].get(mode="clip").at[self.piece].get(mode="clip")
 
 
 def totals_by(index: Array, x: Array, size: int) -> Array:

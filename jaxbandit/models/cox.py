@@ -23,7 +23,7 @@ class Cox(Regression):
     """
 
     def arrange(self, log: Log) -> Log:
-        return log.in_order(by_group=False)
+        return RiskSets.arrange(log, by_group=False)
 
     def bind(self, log: Log, closed_tail: bool) -> tuple[Fitter, Array]:
         sets = RiskSets.of(log, False, closed_tail)

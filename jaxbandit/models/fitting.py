@@ -13,7 +13,6 @@ from jax.typing import ArrayLike
 from jaxbandit.core import lanes
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.settings import SettingError, check_real, is_traced, static
-from jaxbandit.models.cox import Cox
 from jaxbandit.models.em import EM
 from jaxbandit.models.gradient import Gradient
 from jaxbandit.models.kaplan_meier import KaplanMeier
@@ -141,7 +140,7 @@ class Job(NamedTuple):
         conversion, delay = conversion or Logistic(), delay or StepHazard()
         check_pair(conversion, delay)
         if method is None:
-            closed_form = isinstance(conversion, Linear) or isinstance(delay, KaplanMeier | Cox)
+            closed_form = isinstance(conversion, Linear) or isinstance(delay, KaplanMeier)
             method = EM() if closed_form else Gradient()
         if not isinstance(method, EM | Gradient):
             raise SettingError(f"method must be EM() or Gradient(), not {method!r}")
@@ -161,11 +160,11 @@ def fit(
 ) -> Fit:
     """Fit a conversion model, by default `Logistic`, and a delay model, by default `StepHazard`.
 
-    The default method is `EM` for `Linear`, `KaplanMeier` and `Cox`, and otherwise `Gradient`.
+    The default method is `EM` for `Linear` and `KaplanMeier`, and otherwise `Gradient`.
     `horizon` is the one that the fit states its rate within.
     """
     job = Job.of(log, conversion, delay, method, horizon)
-    return fit_arranged(job, job.delay.arrange(log.padded()))
+    return fit_arranged(job, jax.device_put(job.delay.arrange(log.padded())))
 
 
 @jax.jit

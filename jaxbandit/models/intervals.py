@@ -64,6 +64,7 @@ def bootstrap(
     log = job.delay.arrange(
         log.joined(_doubts(log.padded(), by_group, job.delay.by == "group")).padded()
     )
+    log = jax.device_put(log)
 
     # Resample 0 is the log itself, which saves compiling a second program.
     most = max(1, _CELLS_AT_ONCE // (len(log.time) * (len(log.columns) + 4)))

@@ -23,7 +23,7 @@ class KaplanMeier:
     """One law for all rows, or one for each group."""
 
     def arrange(self, log: Log) -> Log:
-        return log.in_order(by_group=self.by == "group")
+        return RiskSets.arrange(log, by_group=self.by == "group")
 
     def bind(self, log: Log, closed_tail: bool) -> tuple[Fitter, Array]:
         sets = RiskSets.of(log, self.by == "group", closed_tail)

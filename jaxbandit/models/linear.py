@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.ascent import Stretch
-from jaxbandit.core.linalg import dot, gram_solver, inverse_root, moments, whitening
+from jaxbandit.core.linalg import combine, dot, gram_solver, inverse_root, moments, whitening
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.settings import SettingError, static
 from jaxbandit.models.covariates import Design, Score
@@ -54,7 +54,8 @@ class Linear:
     def bind(self, log: Log, converts: Array) -> Fitter:
         columns, finish = self._whitened(log)
         gram = moments(columns, log.weight)[1]
-        solve = gram_solver(gram, rescale=False)
+        total = log.weight.sum()
+        solve = gram_solver(gram / total, rescale=False)
 
         def stretch(theta: Array, converts: Array) -> Stretch:
             rate = log.smoothed_rate(converts)
@@ -62,9 +63,9 @@ class Linear:
             return lambda step: dot(step, root) * jnp.sqrt(rate * jnp.maximum(1 - rate, 0.1))
 
         def logit(theta: Array) -> Array:
-            return jax.scipy.special.logit(jnp.clip(dot(theta, columns), _EDGE, 1 - _EDGE))
+            return jax.scipy.special.logit(jnp.clip(combine(theta, columns), _EDGE, 1 - _EDGE))
 
-        fitter = least_squares(columns, log.weight, solve, 0.0, finish)
+        fitter = least_squares(columns, log.weight / total, solve, 0.0, finish)
         start = fitter.refit(None, log.converted)
         return fitter._replace(start=start, log_terms=logit, stretch=stretch)
 
@@ -76,7 +77,7 @@ class Linear:
             return columns, lambda theta: LinearRate(theta[0], design.score(theta[1:]))
         if not len(log.columns):
             raise SettingError("Linear(intercept=False) needs features, and this log has none")
-        basis = whitening(moments(log.columns, log.weight)[1])
+        basis = whitening(moments(log.columns, log.weight / log.weight.sum())[1])
         return dot(basis, log.columns), lambda theta: LinearRate.through_origin(dot(theta, basis))
 
 

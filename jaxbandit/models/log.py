@@ -18,6 +18,7 @@ from jaxbandit.core.settings import SettingError, check_real, check_whole, is_tr
 from jaxbandit.models.ticks import evident_tick, stated_tick
 
 MOST_ROWS, MOST_FEATURES, MOST_GROUPS = 500_000_000, 5000, 1_000_000
+SHORT = 8192  # rows; up to here, compiling costs far more than spare room does
 _CODES = "number the categories, as np.unique(..., return_inverse=True) or pd.get_dummies does"
 _ADVICE = {
     "m": "divide by a unit such as np.timedelta64(1, 'D')",
@@ -37,6 +38,7 @@ class Log:
     group: Array | None = None  # the arm or segment, below `groups`
     resolution: Array | None = None  # the tick, as in `ticks`
     groups: int = static(1)
+    knots: int | None = static(None)  # a bound that `RiskSets` puts on the times with conversions
 
     @staticmethod
     def of(
@@ -120,17 +122,20 @@ class Log:
         """Add empty rows, so that sums vectorise and logs of similar sizes share a program."""
         rows = len(self.time)
         octave = 2 ** (rows - 1).bit_length()
-        step = max(octave, 1024) if octave <= 8192 else octave // 16
+        step = max(octave, 1024) if octave <= SHORT else octave // 16
         extra = -rows % (lanes.ALIGNMENT if is_traced(self) else step)
         return self.per_row(lambda a: self._numpy.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, extra)]))
 
     def in_order(self, by_group: bool) -> "Log":
-        """The rows by time, or by group and then time."""
+        """The rows by time, or by group and then time. Among ties, the converted come first."""
         xp = self._numpy if lanes.on_cpu() else jnp
+        # The bits of a float of 0 or more ascend with it, and its sign bit leaves room for a flag.
+        bits = xp.maximum(self.time, 0).astype(xp.float32).view(xp.uint32)
+        key = bits << 1 | ~xp.asarray(self.converted)
         if by_group and self.group is not None:
-            order = xp.lexsort((self.time, self.group))
+            order = xp.lexsort((key, self.group))
         else:
-            order = xp.argsort(self.time, stable=False)
+            order = xp.argsort(key, stable=False)
         return self.per_row(lambda a: xp.take(a, order, axis=-1))
 
     @property

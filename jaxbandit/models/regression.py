@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from jaxbandit.core.ascent import Stretch, climb, newton_step
-from jaxbandit.core.linalg import dot, inverse_root, moments
+from jaxbandit.core.linalg import combine, dot, inverse_root, moments
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.settings import SettingError, one_of, real
 from jaxbandit.models.covariates import Design, Network, Score, network_score
@@ -106,7 +106,7 @@ class _Bound(NamedTuple):
     def scores(self, params: _Params) -> Array:
         if self.model.network is not None:
             return self.fitted_score(params)(self.log.columns.T, None)
-        return dot(params.slopes, self.design.columns) if len(params.slopes) else jnp.float32(0)
+        return combine(params.slopes, self.design.columns) if len(params.slopes) else jnp.float32(0)
 
     def penalty(self, params: _Params) -> Array:
         squares = optax.tree.norm((params.slopes, params.network), squared=True)

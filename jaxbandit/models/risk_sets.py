@@ -1,15 +1,18 @@
 """Who is still at risk at each time, which Kaplan-Meier and Cox both rest on."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jaxbandit.core.segments import running_sum_within
+from jaxbandit.core.segments import Runs, running_sum_within
+from jaxbandit.core.settings import is_traced
 from jaxbandit.models.covariates import Score, required_group
 from jaxbandit.models.curves import StepCurve
 from jaxbandit.models.laws import capped_exp, interval_terms
-from jaxbandit.models.log import Log
+from jaxbandit.models.log import SHORT, Log
 
 _CERTAIN = 1e7  # the odds of converting where all who are at risk do
 _FOR_EVER = float(jnp.finfo(jnp.float32).max)
@@ -17,34 +20,46 @@ _IMPOSSIBLE = -100.0  # a log chance
 
 
 class RiskSets(NamedTuple):
-    """A log in order of time within each stratum.
+    """A log cut at knots: the start of each stratum, and each time in it that has a conversion.
 
-    H jumps at each time that has a conversion. The first row at a time holds the log of its jump.
+    The parameters are the logs of H's jumps at the knots.
     """
 
     log: Log
-    stratum: Array
-    first: Array  # for each row, the first with its stratum and time
-    events: Array  # at each first row, the weight converted at that time
+    rows: Runs  # from each knot to the next
+    time: Array  # [knots]
+    stratum: Array  # [knots]
+    events: Array  # [knots]
     end: Array  # [strata] past which S is 0; NaN for one without rows
+    ruled_out: Array  # [rows] that are past it
     grouped: bool
 
     @staticmethod
+    def arrange(log: Log, by_group: bool) -> Log:
+        """The log in order and, where that saves much, with its knots counted."""
+        log = log.in_order(by_group)
+        if is_traced(log) or len(log.time) <= SHORT:
+            return log
+        room = 2 ** int(_starts(np, log, by_group).sum()).bit_length()
+        return replace(log, knots=min(room, len(log.time)))
+
+    @staticmethod
     def of(log: Log, by_group: bool, closed_tail: bool) -> "RiskSets":
-        row = jnp.arange(len(log.time), dtype=jnp.int32)
-        stratum = required_group(log) if by_group else jnp.zeros_like(row)
-        new = (log.time != jnp.roll(log.time, 1)) | (stratum != jnp.roll(stratum, 1))
-        first = lax.cummax(jnp.where(new, row, 0))
-        events = jnp.where(first == row, running_sum_within(log.events, first, reverse=True), 0)
+        knot = jnp.cumsum(_starts(jnp, log, by_group), dtype=jnp.int32) - 1
+        knots = log.knots or len(knot)
+        rows, stratum = Runs.of(knot, knots), log.group if by_group else jnp.zeros_like(knot)
+        assert stratum is not None
+        time = jnp.full(knots, _FOR_EVER, jnp.float32).at[knot].min(log.time)
+        strata, events = jnp.full(knots, stratum[-1]).at[knot].set(stratum), rows.totals(log.events)
         end = jnp.full(log.groups if by_group else 1, -1 if closed_tail else _FOR_EVER, jnp.float32)
-        end = end.at[stratum].max(jnp.where(events > 0, log.time, -1))
+        end = end.at[strata].max(jnp.where(events > 0, time, -1))
         if by_group:
             end = jnp.where(log.by_group(log.weight) > 0, end, jnp.nan)
-        return RiskSets(log, stratum, first, events, end, by_group)
+        return RiskSets(log, rows, time, strata, events, end, log.time > end[stratum], by_group)
 
     def at_risk(self, mass: Array) -> Array:
-        """At each first row, the mass of the rows with that time or a later one."""
-        return running_sum_within(mass, self.stratum, reverse=True)
+        """At each knot, the mass of the rows with that time or a later one."""
+        return running_sum_within(self.rows.totals(mass), self.stratum, reverse=True)
 
     def product_limit(self, converts: Array) -> Array:
         """Kaplan-Meier's jumps: -ln(1 - events / at risk)."""
@@ -64,46 +79,47 @@ class RiskSets(NamedTuple):
             return everyone
         jumps = self.jumps(self.product_limit(everyone))
         to_come = running_sum_within(jumps, self.stratum, reverse=True) - jumps
-        return jnp.where(self.log.converted, 1, -jnp.expm1(-to_come))
+        return jnp.where(self.log.converted, 1, self.rows.spread(-jnp.expm1(-to_come)))
 
     def jumps(self, log_jumps: Array) -> Array:
         return jnp.where(self.events > 0, capped_exp(log_jumps), 0)
 
     def cumulative(self, log_jumps: Array) -> Array:
-        """H at each row's time."""
+        """H at each knot."""
         return running_sum_within(self.jumps(log_jumps), self.stratum)
 
     def survival(self, log_jumps: Array, scores: Array | float = 0.0) -> Array:
-        survival = jnp.exp(-self.cumulative(log_jumps) * capped_exp(scores))
-        return jnp.where(self._ruled_out, 0, survival)
+        total = self.rows.spread(self.cumulative(log_jumps))
+        return jnp.where(self.ruled_out, 0, jnp.exp(-total * capped_exp(scores)))
 
     def tick_terms(self, log_jumps: Array, scores: Array | float = 0.0) -> Array:
         """For a converted row the log chance of its very time; else ln S."""
-        risk, total = capped_exp(scores), self.cumulative(log_jumps)
-        earlier = jnp.where(self._follows, total[self.first - 1], 0)
-        terms = interval_terms(
-            earlier * risk, self.jumps(log_jumps)[self.first] * risk, self.log.converted
+        follows = jnp.diff(self.stratum, prepend=-1) == 0
+        earlier = jnp.where(follows, jnp.roll(self.cumulative(log_jumps), 1), 0)
+        before, rise = (
+            self.rows.spread(a) * capped_exp(scores) for a in (earlier, self.jumps(log_jumps))
         )
-        return jnp.where(self._ruled_out, _IMPOSSIBLE, terms)
+        return jnp.where(
+            self.ruled_out, _IMPOSSIBLE, interval_terms(before, rise, self.log.converted)
+        )
 
     def breslow_terms(self, log_jumps: Array, scores: Array) -> Array:
         """The same, with the jump in H times S in that chance's place."""
-        total = self.cumulative(log_jumps) * capped_exp(scores)
-        terms = jnp.where(self.log.converted, log_jumps[self.first] + scores, 0) - total
-        return jnp.where(self._ruled_out, _IMPOSSIBLE, terms)
+        total = self.rows.spread(self.cumulative(log_jumps)) * capped_exp(scores)
+        terms = jnp.where(self.log.converted, self.rows.spread(log_jumps) + scores, 0) - total
+        return jnp.where(self.ruled_out, _IMPOSSIBLE, terms)
 
     def curve(self, log_jumps: Array, score: Score) -> StepCurve:
         group = self.stratum if self.grouped else None
-        return StepCurve(self.log.time, group, self.cumulative(log_jumps), self.end, score)
-
-    @property
-    def _follows(self) -> Array:
-        """Whether a row's stratum has earlier times."""
-        return (self.first > 0) & (self.stratum[self.first - 1] == self.stratum)
-
-    @property
-    def _ruled_out(self) -> Array:
-        return self.log.time > (self.end[self.stratum] if self.grouped else self.end[0])
+        return StepCurve(self.time, group, self.cumulative(log_jumps), self.end, score)
 
     def _where_events(self, jumps: Array) -> Array:
         return jnp.where(self.events > 0, jnp.log(jumps), 0)
+
+
+def _starts(xp: Any, log: Log, by_group: bool) -> Array:
+    """Whether each row starts a knot. Among rows with one time, the converted come first."""
+    starts = xp.asarray(log.converted) & (xp.diff(log.time, prepend=-1) != 0)
+    if by_group:
+        return starts | (xp.diff(required_group(log), prepend=-1) != 0)
+    return starts | (xp.arange(len(starts)) == 0)

@@ -1,6 +1,7 @@
 """What every agent must do."""
 
 import dataclasses
+from operator import itemgetter
 
 import chex
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from tests.plain import context, learn, random_feedback
+from tests.plain import context, random_feedback
 
 AGENTS = [getattr(jb.agents, name)() for name in jb.agents.__all__]
 AGENTS.append(jb.agents.OTFLinUCB(m=5, width="theorem"))
@@ -18,7 +19,11 @@ SPEC = ENV.spec(41, 2)
 KEYS = jax.random.split(jax.random.key(7), 1200)
 FEATURES = np.array([[0.9, 0.1, 0.4], [0.2, 0.8, 0.5], [0.5, 0.6, 0.6]])
 
-update = jax.jit(lambda agent, *args: agent.update(*args))
+
+@jax.jit
+def update(agent, *args):
+    with jax.numpy_rank_promotion("raise"):
+        return agent.update(*args)
 
 
 @jax.jit
@@ -43,8 +48,10 @@ def agent(request):
 
 @pytest.fixture(scope="module")
 def state(agent, rounds):
-    with jax.numpy_rank_promotion("raise"):
-        return learn(agent, SPEC, jax.tree.map(lambda a: a[:40], rounds))[0]
+    state = agent.init(KEYS[0], SPEC)
+    for index in range(40):
+        state = update(agent, KEYS[index], state, jax.tree.map(itemgetter(index), rounds))[0]
+    return state
 
 
 def test_eager_equals_jit_and_vmap_equals_a_loop(agent, state, last):

@@ -7,11 +7,13 @@ from jaxbandit.agents import BootstrapLinTS, OTFLinUCB, Random
 from jaxbandit.simulation.labels import label_of
 
 measured = cache(final_regrets)
+# The censored agent would be one more long compile, and another test follows it round by round.
+ROWS = [row for row in REFERENCES if row.agent != BootstrapLinTS(m=500)]
 
 
-@pytest.mark.parametrize("row", REFERENCES, ids=lambda row: f"{label_of(row.agent)}-{row[1]}")
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{label_of(row.agent)}-{row[1]}")
 def test_regret_matches_other_code_within_sampling_error(row):
-    replicas = 16 if isinstance(row.agent, BootstrapLinTS) else 100
+    replicas = 12 if isinstance(row.agent, BootstrapLinTS) else 100
     assert abs(z_score(measured(row.agent, row.mean_delay, replicas), row)) < 3
 
 

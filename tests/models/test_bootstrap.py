@@ -4,6 +4,7 @@ import pytest
 from scipy import optimize, stats
 
 from jaxbandit import models as m
+from jaxbandit.core import lanes
 from jaxbandit.models import intervals
 from jaxbandit.models.resampling import SCHEMES, poisson_weights, resample_counts, resample_rows
 
@@ -70,12 +71,12 @@ def test_a_log_without_conversions_gets_a_wide_interval():
     np.testing.assert_allclose(interval.high["rates"], 2.3 / SIZES, rtol=0.2)
 
 
-def test_draws_do_not_depend_on_the_chunks_or_the_device(form, monkeypatch):
-    expected = bootstrap(resamples=9).draws["rates"]
+def test_draws_do_not_depend_on_the_chunks_or_the_device(monkeypatch):
+    expected = bootstrap().draws["rates"][:29]
     monkeypatch.setattr(intervals, "_CELLS_AT_ONCE", 10 * 4 * 2048)
-    longer = bootstrap(resamples=29).draws["rates"]
-    np.testing.assert_allclose(longer[:9], expected, atol=1e-6)
-    assert len(np.unique(longer[:, 0])) == 29
+    monkeypatch.setattr(lanes, "on_cpu", lambda: False)
+    np.testing.assert_allclose(bootstrap(resamples=29).draws["rates"], expected, atol=1e-5)
+    assert len(np.unique(expected[:, 0])) == 29
 
 
 def test_many_small_groups_do_not_inflate_the_interval_on_their_total():

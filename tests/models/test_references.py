@@ -15,7 +15,7 @@ def close(expected, tolerance):
 def test_e1684_cox_cure(data, reference):
     table, expected = pd.read_csv(data / "e1684.csv").dropna(), reference["e1684_cox_cure"]
     log = Log.of(table[expected["latency_terms"]], table.FAILTIME, table.FAILCENS)
-    fit = models.fit(log, Logistic(), Cox())
+    fit = models.fit(log, Logistic(), Cox(), EM())
     incidence = np.append(fit.conversion.intercept, fit.conversion.coefficients)
     np.testing.assert_allclose(incidence, expected["incidence"], atol=1e-3)
     np.testing.assert_allclose(fit.delay.coefficients, expected["latency"], atol=1e-3)

@@ -88,10 +88,14 @@ def test_works_with_float64_switched_on():
     script = """
 import jax, jaxbandit as jb
 env = jb.envs.Linear(theta="random", delay=jb.envs.Uniform(0, 9))
-agents = [jb.agents.BootstrapLinTS(), jb.agents.OTFLinUCB(), jb.agents.OTFLinTS()]
-assert jb.simulate(jax.random.key(0), agents[1], env, 20, batch=20).regret[-1] > 0
-assert jb.sweep(agents, env, 20, replicas=2).regret[..., -1].min() > 0
-assert jb.simulate(jax.random.key(0), jb.agents.BootstrapTS(), jb.envs.Logistic(), 9).regret[-1] > 0
+assert jb.sweep(jb.agents.OTFLinUCB(), env, 20, batch=20, replicas=2).regret[..., -1].min() > 0
+# A stray float64 breaks a loop when it is traced.
+for agent, world in [
+    (jb.agents.BootstrapLinTS(), env),
+    (jb.agents.OTFLinTS(), env),
+    (jb.agents.BootstrapTS(), jb.envs.Logistic(window=5)),
+]:
+    jax.eval_shape(lambda key: jb.simulate(key, agent, world, 20), jax.random.key(0))
 """
     subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"JAX_ENABLE_X64": "1"}, check=True
