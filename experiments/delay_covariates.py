@@ -29,7 +29,7 @@ def prediction_errors(delay_effect: float, seed: int) -> list[float]:
     return [np.abs(rates - truth).mean() / truth.mean() for rates in fitted]
 
 
-def main(replicas: int = 100) -> None:
+def main(replicas: int = 60) -> None:
     print("| `delay_effect` | Measure |", " | ".join(MODELS), "|")
     for effect in DELAY_EFFECTS:
         errors = 100 * np.array([prediction_errors(effect, seed) for seed in range(replicas)])

@@ -21,6 +21,7 @@ from jaxbandit.core.records import Context, Decision, Feedback, Info, Spec
 from jaxbandit.core.settings import SettingError, check_real, one_of, real, static, whole
 from jaxbandit.core.vectors import prepend
 from jaxbandit.models.pair import check_pair
+from jaxbandit.models.regression import Regression
 from jaxbandit.models.resampling import poisson_weights
 
 CONVERSIONS = {"linear": models.Linear, "logistic": models.Logistic, "per-arm": models.PerArm}
@@ -54,6 +55,8 @@ class BootstrapTS:
     """A delay model, or its name."""
     delay_by: str = one_of("model", "nothing", "features", "arm")
     """What the delays depend on, if not what the delay model itself says."""
+    delay_penalty: float = real(20.0, at_least=0)
+    """Added to the penalty on a linear score of the delays, whose noise would explore too much."""
     members: int | None = whole(None)
     """Resamples fitted at a time. By default one for each request of a batch, up to 8."""
     refit_every: int | None = whole(None)
@@ -149,9 +152,12 @@ class BootstrapTS:
         return None if longest is None else max(longest + 1, artificial)
 
     def _delay_model(self) -> Any:
-        if self.delay_by == "model":
-            return self.delay
-        return replace(self.delay, by="group" if self.delay_by == "arm" else self.delay_by)
+        delay = self.delay
+        if self.delay_by != "model":
+            delay = replace(delay, by="group" if self.delay_by == "arm" else self.delay_by)
+        if isinstance(delay, Regression) and delay.network is None:
+            delay = replace(delay, penalty=delay.penalty + self.delay_penalty)
+        return delay
 
     def _uses(self, covariates: str) -> bool:
         return covariates in (self.conversion.by, self._delay_model().by)
