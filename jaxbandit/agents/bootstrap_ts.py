@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxbandit import models
 from jaxbandit.agents.artificial import PaperPrior, scaled_prior, scaled_rows
-from jaxbandit.agents.common import least, require_arm_features
+from jaxbandit.agents.common import least, named, require_arm_features
 from jaxbandit.agents.members import Member, fit_member
 from jaxbandit.core import draws
 from jaxbandit.core.choice import choose_best
@@ -71,8 +71,8 @@ class BootstrapTS:
     """Fit by EM until no row's p F(time) moves by this much. By default, well within the noise."""
 
     def __post_init__(self) -> None:
-        conversion = _named("conversion", self.conversion, CONVERSIONS)
-        delay = _named("delay", self.delay, DELAYS)
+        conversion = named("BootstrapTS: conversion", self.conversion, CONVERSIONS)
+        delay = named("BootstrapTS: delay", self.delay, DELAYS)
         check_pair(conversion, delay)
         prior = self.prior
         if not isinstance(prior, PaperPrior):
@@ -81,7 +81,7 @@ class BootstrapTS:
         self._delay_model()
 
     def init(self, key: Array, spec: Spec) -> State:
-        if spec.rewards != "conversions":
+        if spec.rewards == "values":
             raise SettingError("a bootstrap agent needs conversions, not real-valued rewards")
         dim = spec.dim if self._uses("features") else 0
         arms = (spec.arm_ids or spec.arms) if self._uses("group") else 0
@@ -161,11 +161,3 @@ class BootstrapTS:
 
     def _uses(self, covariates: str) -> bool:
         return covariates in (self.conversion.by, self._delay_model().by)
-
-
-def _named(kind: str, model: Any, classes: dict[str, Any]) -> Any:
-    if not isinstance(model, str):
-        return model
-    if (name := model.replace("_", "-")) not in classes:
-        raise SettingError(f"BootstrapTS: {kind} must be {' or '.join(classes)}, not {model!r}")
-    return classes[name]()

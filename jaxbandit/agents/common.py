@@ -1,6 +1,6 @@
 """Parts that several agents share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -17,6 +17,15 @@ def default_m(window: int | None) -> int:
 def least(*limits: int | None) -> int | None:
     """The tightest of some limits, where None is no limit."""
     return min((limit for limit in limits if limit is not None), default=None)
+
+
+def named(setting: str, value: Any, classes: dict[str, Any], *others: str) -> Any:
+    """The value itself or, for a name, that class with its defaults. `others` are valid too."""
+    if not isinstance(value, str):
+        return value
+    if (name := value.replace("_", "-")) not in classes:
+        raise SettingError(f"{setting} must be {' or '.join([*others, *classes])}, not {value!r}")
+    return classes[name]()
 
 
 def require_arm_features(agent: object, spec: Spec) -> None:

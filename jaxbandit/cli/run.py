@@ -25,7 +25,8 @@ from jaxbandit.simulation.labels import distinct
 from jaxbandit.simulation.results import Results
 from jaxbandit.simulation.sweep import sweep
 
-_DEFAULT_AGENTS = ["bootstrap-lin-ts", "otf-lin-ucb", "otf-lin-ts", "greedy", "random"]
+_FOR_VALUES = ["kernel-minmax", "kernel-minavg", "kernel-ucb", "greedy", "random"]
+_FOR_CONVERSIONS = ["bootstrap-lin-ts", "otf-lin-ucb", "otf-lin-ts", "greedy", "random"]
 _FORMAT_VERSION = 1  # of summary.json, and of the regret.csv beside it
 
 
@@ -36,7 +37,7 @@ def run(
         int | None, typer.Option(metavar="TICKS", help="Never show later conversions.")
     ] = None,
     agent: Annotated[
-        list[str] | None, typer.Option(metavar="SPEC", help="Repeat it to compare. Default: all.")
+        list[str] | None, typer.Option(metavar="SPEC", help="Repeat it to compare. Default: five.")
     ] = None,
     horizon: Annotated[int, typer.Option(metavar="ROUNDS", help="The length of a run.")] = 3000,
     batch: Annotated[int, typer.Option(metavar="N", help="Requests in each round.")] = 1,
@@ -48,11 +49,13 @@ def run(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Compare agents in a simulated world. `jaxbandit list` shows what a SPEC can be."""
-    specs = agent or _DEFAULT_AGENTS
     sizes = {"horizon": horizon, "batch": batch, "replicas": replicas, "seed": seed}
     title = f"{env}, {delay} delays" + ("" if window is None else f", window {window}")
     with _mistakes_as_messages():
         world = parse("environment", env, delay=parse("delay", delay), window=window)
+        specs = agent or (
+            _FOR_CONVERSIONS if world.spec(1, 1).rewards == "conversions" else _FOR_VALUES
+        )
         agents = dict(zip(distinct(specs), (parse("agent", spec) for spec in specs), strict=True))
         _require_writable(out or Path("results"))
         results = sweep(agents, {title: world}, **sizes)  # type: ignore[arg-type]

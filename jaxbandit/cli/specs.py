@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxbandit import agents, envs
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs import read_delays
+from jaxbandit.logs import read_delays, read_table
 from jaxbandit.simulation.labels import default_of, name_of, spell
 
 
@@ -27,7 +27,9 @@ _OWN_OPTIONS = ("delay", "window")  # an environment's settings that --env leave
 
 def settings_of(cls: type) -> list[dataclasses.Field]:
     """The settings that a spec can give, in the order that it gives them."""
-    taken = _OWN_OPTIONS if cls in KINDS["environment"].values() else ()
+    taken: tuple[str, ...] = _OWN_OPTIONS if cls in KINDS["environment"].values() else ()
+    if cls is envs.Dataset:
+        taken += ("features", "labels", "arms")  # which come from its file
     return [field for field in dataclasses.fields(cls) if field.name not in taken]
 
 
@@ -40,6 +42,8 @@ def usage_of(cls: type) -> str:
         for field in settings_of(cls)
         for default in [default_of(field)]
     ]
+    if cls is envs.Dataset:
+        parts = ["FILE", "label=1", *parts]
     return f"{name_of(cls)}:{','.join(parts)}".rstrip(":")
 
 
@@ -51,6 +55,12 @@ def parse(kind: str, text: str, **more: Any) -> Any:
         if not rest:
             raise SettingError("empirical needs a file of delays: empirical:FILE")
         return cls(read_delays(rest))
+
+    if cls is envs.Dataset:
+        rest, more["features"], more["labels"] = _table(rest)
+    if cls is agents.ZeroAfter and "agent=" in rest:  # all that follows is that agent's own spec
+        rest, inner = rest.split("agent=", 1)
+        rest, more["agent"] = rest.rstrip(", "), parse("agent", inner)
 
     fields = settings_of(cls)
     names, given = [field.name for field in fields], dict[str, Any]()
@@ -70,6 +80,16 @@ def parse(kind: str, text: str, **more: Any) -> Any:
         if field.name not in given and default_of(field) is dataclasses.MISSING:
             raise SettingError(f"{text!r} lacks its {field.name}: the form is {usage_of(cls)}")
     return cls(**given, **more)
+
+
+def _table(settings: str) -> tuple[str, Any, Any]:
+    """Read a data set's file. Gives the other settings, its features and its labels."""
+    file, *items = (item.strip() for item in settings.split(","))
+    if not file:
+        raise SettingError(f"dataset needs a file: {usage_of(envs.Dataset)}")
+    label = next((item[6:] for item in items if item.startswith("label=")), "1")
+    others = ",".join(item for item in items if not item.startswith("label="))
+    return others, *read_table(file, int(label) if label.isdecimal() else label)
 
 
 def _known(name: str, names: Collection[str], kind: str) -> str:

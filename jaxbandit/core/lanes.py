@@ -1,7 +1,7 @@
 """Control flow that stays lazy under vmap, where a branch on a batched value runs both arms."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -55,9 +55,12 @@ def _(size: int, batched: list[bool], x: Array) -> tuple[Array, bool]:
     return largest_of_lanes(x.max()), False
 
 
-def with_room_for(count: Array, capacity: int, work: Callable[[int], T]) -> T:
-    """Call `work(size)` with a static size from `count` to `capacity`, close to `count`."""
-    smaller = [math.ceil(share * capacity / ALIGNMENT) * ALIGNMENT for share in _SHARES]
-    sizes = [size for size in smaller if size >= _SMALLEST] + [capacity]
+def with_room_for(
+    count: Array, capacity: int, work: Callable[[int], T], smaller: Sequence[int] = ()
+) -> T:
+    """Call `work(size)` with the least of a few static sizes, up to `capacity`, that fits."""
+    shares = [math.ceil(share * capacity / ALIGNMENT) * ALIGNMENT for share in _SHARES]
+    smaller = smaller or [size for size in shares if size >= _SMALLEST]
+    sizes = [size for size in smaller if size < capacity] + [capacity]
     branch = (largest_of_lanes(count) > jnp.array(sizes)).sum()
     return lax.switch(branch, [partial(work, size) for size in sizes])

@@ -27,8 +27,8 @@ class Spec:
     """A bound on the clock, where one is known."""
     window: int | None = whole(None, at_least=0)
     """The longest delay that is ever shown."""
-    rewards: str = one_of("conversions", "values")
-    """Whether only rewards of 1 arrive, or every reward does."""
+    rewards: str = one_of("conversions", "binary", "values")
+    """Only rewards of 1 arrive; or all arrive, and are 0 or 1; or all arrive, as any numbers."""
     arm_ids: int | None = whole(None)
     """Every arm's id is below this. By default, below `arms`."""
 

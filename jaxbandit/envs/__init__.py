@@ -1,5 +1,6 @@
 """Simulated environments and their delay laws."""
 
+from jaxbandit.envs.dataset import Dataset
 from jaxbandit.envs.delays import (
     NEVER,
     Criteo,
@@ -13,6 +14,7 @@ from jaxbandit.envs.delays import (
     Uniform,
     Weibull,
 )
+from jaxbandit.envs.kernel import Kernel
 from jaxbandit.envs.linear import Linear
 from jaxbandit.envs.logistic import Logistic
 from jaxbandit.envs.mailbox import Mailbox
@@ -20,9 +22,11 @@ from jaxbandit.envs.mailbox import Mailbox
 __all__ = [
     "NEVER",
     "Criteo",
+    "Dataset",
     "Empirical",
     "Fixed",
     "Geometric",
+    "Kernel",
     "Linear",
     "Logistic",
     "Lognormal",

@@ -1,4 +1,4 @@
-"""Conversion and delay models, two ways to fit any pair of them, and the bootstrap."""
+"""Conversion and delay models, two ways to fit any pair of them, the bootstrap, and kernels."""
 
 from jaxbandit.models.covariates import Network
 from jaxbandit.models.cox import Cox
@@ -7,6 +7,8 @@ from jaxbandit.models.fitting import Fit, fit
 from jaxbandit.models.gradient import Gradient
 from jaxbandit.models.intervals import Interval, bootstrap
 from jaxbandit.models.kaplan_meier import KaplanMeier, kaplan_meier
+from jaxbandit.models.kernel_ridge import KernelRidge
+from jaxbandit.models.kernels import RBF, Kernel, LinearKernel, Matern, Polynomial
 from jaxbandit.models.laws import ExponentialLaw, LognormalLaw, StepLaw, WeibullLaw
 from jaxbandit.models.likelihood import converts_later, delayed_conversion_loss
 from jaxbandit.models.linear import Linear
@@ -19,6 +21,7 @@ from jaxbandit.models.step_hazard import StepHazard
 
 __all__ = [
     "EM",
+    "RBF",
     "Always",
     "Cox",
     "Exponential",
@@ -27,13 +30,18 @@ __all__ = [
     "Gradient",
     "Interval",
     "KaplanMeier",
+    "Kernel",
+    "KernelRidge",
     "Linear",
+    "LinearKernel",
     "Log",
     "Logistic",
     "Lognormal",
     "LognormalLaw",
+    "Matern",
     "Network",
     "PerArm",
+    "Polynomial",
     "Ridge",
     "StepHazard",
     "StepLaw",

@@ -140,7 +140,7 @@ class Log:
 
     @property
     def _numpy(self) -> ModuleType:
-        """NumPy where it can serve: it compiles nothing, and on a CPU sorts several times faster."""
+        """NumPy where it can serve: it compiles nothing, and sorts faster than XLA on a CPU."""
         return jnp if is_traced(self) else np
 
 

@@ -9,8 +9,10 @@ import numpy as np
 
 
 def name_of(cls: type) -> str:
-    """OTFLinUCB becomes otf-lin-ucb."""
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", cls.__name__).lower()
+    """OTFLinUCB becomes otf-lin-ucb, unless the class has a `label` of its own."""
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", cls.__name__)
+    label = vars(cls).get("label")
+    return label if isinstance(label, str) else words.lower()
 
 
 def default_of(field: dataclasses.Field) -> Any:

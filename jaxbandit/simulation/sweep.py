@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 _FATAL = {
     "illegal": "chose an arm that was not on offer",
-    "overflowed": "found its history full",
+    "overflowed": "found its history or its room for pending rewards full",
     "invalid": "was given a negative delay, or a regret that is not finite,",
 }
 _SUSPECT = {

@@ -10,10 +10,16 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
+from jaxbandit.agents.kernel_base import KernelAgent
 from tests.plain import context, random_feedback
 
-AGENTS = [getattr(jb.agents, name)() for name in jb.agents.__all__]
-AGENTS.append(jb.agents.OTFLinUCB(m=5, width="theorem"))
+# The kernel agents differ only in their labels, so one stands for all, inside its wrapper.
+KINDS = [getattr(jb.agents, name) for name in jb.agents.__all__]
+AGENTS = [kind() for kind in KINDS if not issubclass(kind, KernelAgent | jb.agents.ZeroAfter)]
+AGENTS += [
+    jb.agents.OTFLinUCB(m=5, width="theorem"),
+    jb.agents.ZeroAfter(6, jb.agents.KernelMinMax()),
+]
 ENV = jb.envs.Linear(dim=3, arms=3, delay=jb.envs.Geometric(4))
 SPEC = ENV.spec(41, 2)
 KEYS = jax.random.split(jax.random.key(7), 1200)

@@ -60,10 +60,11 @@ def test_a_file_name_stays_text():
 
 def test_every_listed_spec_parses():
     listing = json.loads(invoke("list --json").stdout)
-    assert [len(listing[kind]) for kind in ("agents", "environments", "delays")] == [6, 2, 10]
+    assert [len(listing[kind]) for kind in ("agents", "environments", "delays")] == [12, 4, 10]
     for kind in ("agent", "environment"):
         for entry in listing[f"{kind}s"]:
-            assert label_of(parse(kind, entry["spec"])) == entry["name"]
+            if "FILE" not in entry["spec"]:
+                assert label_of(parse(kind, entry["spec"])) == entry["name"]
             assert entry["spec"] in invoke("list").stdout
 
 
@@ -84,6 +85,9 @@ def test_every_listed_spec_parses():
         ("--agent otf-lin-ucb:n=5", "unknown otf-lin-ucb setting 'n'"),
         ("--env linear:theta=wild", "theta must be fixed or random"),
         ("--env linear:window=5", "with --window"),
+        ("--env dataset", "needs a file: dataset:FILE,label=1"),
+        ("--env dataset:absent.csv", "cannot read absent.csv"),
+        ("--agent kernel-minmax", "zero-after:TICKS,agent=SPEC"),
         ("--horizon 0", "horizon must be at least 1, not 0"),
         ("--window -1", "window must be at least 0"),
         ("--env linear:arms=1e7,dim=1e4", "not enough memory"),

@@ -93,6 +93,8 @@ assert jb.sweep(jb.agents.OTFLinUCB(), env, 20, batch=20, replicas=2).regret[...
 for agent, world in [
     (jb.agents.BootstrapLinTS(), env),
     (jb.agents.OTFLinTS(), env),
+    (jb.agents.KernelMinMax(), jb.envs.Kernel()),
+    (jb.agents.ZeroAfter(3, jb.agents.GPUCBSDF(landmarks=9)), jb.envs.Dataset([[0], [1]], [0, 1])),
     (jb.agents.BootstrapTS(), jb.envs.Logistic(window=5)),
 ]:
     jax.eval_shape(lambda key: jb.simulate(key, agent, world, 20), jax.random.key(0))
