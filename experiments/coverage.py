@@ -34,7 +34,7 @@ def covers(delay_model: object, scheme: str, seed: int, case: tuple[str, float, 
     return bool(interval.low <= rate * LAWS[name].cdf(HORIZON) <= interval.high)
 
 
-def main(logs: int = 50, seed: int = 1) -> None:
+def main(logs: int = 40, seed: int = 1) -> None:
     """`logs` is for each law and rate."""
     cases = list(product(LAWS, RATES, range(logs)))
     print(f"{len(cases)} logs of {ROWS:,} rows")

@@ -20,10 +20,13 @@ AGENTS = {
 }
 
 
-def row(title: str, env: Any, replicas: int, samples: int = 32, **settings: Any) -> None:
+def row(
+    title: str, env: Any, replicas: int, samples: int = 32, bound: float = 1, **settings: Any
+) -> None:
     """KernelUCB's regret, and each other agent's paired gap to it, with 95% intervals."""
     sampled = {"samples": samples, **settings}
     agents = {name: cls(**(sampled if "Min" in name else settings)) for name, cls in AGENTS.items()}
+    agents["GP-UCB-SDF"] = replace(agents["GP-UCB-SDF"], bound=bound)
     results = jb.sweep(agents, env, HORIZON, replicas=replicas, progress=False)
     first, *others = agents
     curves = [
@@ -44,6 +47,7 @@ def study(name: str, world: Any, noises: list[float], replicas: int) -> None:
         row(f"alpha {alpha:.2g}", world, replicas, alpha=alpha)
     for samples in (1, 256):
         row(f"samples {samples}", world, replicas, samples)
+    row("bound 0", world, replicas, bound=0)
 
 
 def main(replicas: int = 40, table: Path | None = None) -> None:

@@ -6,6 +6,7 @@ They differ in what they put in the place of the rewards that are still awaited.
 from dataclasses import field, replace
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -125,6 +126,7 @@ class KernelAgent:
         return mean + self._reach(state) * jnp.sqrt(variance)
 
     def update(self, key: Array, state: State, feedback: Feedback) -> tuple[State, Info]:
+        feedback = jax.tree.map(jnp.asarray, feedback)  # NumPy cannot take a loop's index
         played, arrived = feedback.played, feedback.arrived
         finite = jnp.isfinite(feedback.value)
         state, overflowed = self._record(state, feedback, arrived.usable & finite)
@@ -133,6 +135,7 @@ class KernelAgent:
         return state, Info(
             non_finite=(played.valid & ~played.usable).sum() + (arrived.valid & ~finite).sum(),
             overflowed=overflowed,
+            imprecise=self.model.too_fine(played.usable_rows).sum(),
             failed=~jnp.isfinite(state.targets).all(),
         )
 

@@ -17,7 +17,7 @@ from jaxbandit.core.vectors import put
 class _Ring(NamedTuple):
     plays: Plays  # decision i is in slot i % size, and valid until its reward comes
     oldest: Array  # the first id that may still be waiting
-    count: Array  # of the ids so far
+    seen: Array  # the ids so far
 
 
 @pytree
@@ -57,13 +57,13 @@ class ZeroAfter:
         return self.agent.select(key, state.agent, context)
 
     def update(self, key: Array, state: State, feedback: Feedback) -> tuple[State, Info]:
-        (plays, oldest, count), ticks = state.ring, state.ticks
+        (plays, oldest, seen), ticks = state.ring, state.ticks
         played, arrived, size = feedback.played, feedback.arrived, len(state.ring.plays.id)
         fits = played.valid & (played.id < oldest + size)
         clean = jax.tree.map(jnp.nan_to_num, played._replace(valid=played.usable))
         slots = jnp.where(fits, played.id % size, size)
         plays = jax.tree.map(lambda ring, new: put(ring, slots, new), plays, clean)
-        count = jnp.maximum(count, jnp.where(played.valid, played.id + 1, 0).max())
+        seen = jnp.maximum(seen, jnp.where(played.valid, played.id + 1, 0).max())
 
         in_time = arrived.valid & (feedback.delay <= ticks)
         answered = jnp.where(
@@ -74,7 +74,7 @@ class ZeroAfter:
         # Up to two batches run out of time a round. The one after them tells how far that got.
         ids = oldest + jnp.arange(2 * len(played.id) + 1, dtype=jnp.int32)
         heads = jax.tree.map(lambda ring: ring[ids % size], plays)
-        due = (ids < count) & (heads.time + ticks < feedback.clock)
+        due = (ids < seen) & (heads.time + ticks < feedback.clock)
         clock = jnp.where(due[-1], heads.time[-1] + ticks, feedback.clock)
         due = due.at[-1].set(False)
         silent = heads._replace(valid=due & heads.valid & (heads.id == ids))
@@ -91,6 +91,6 @@ class ZeroAfter:
         inner, info = self.agent.update(
             key, state.agent, Feedback(played, every, value, delay, clock)
         )
-        ring = _Ring(plays, oldest + due.sum(dtype=jnp.int32), count)
+        ring = _Ring(plays, oldest + due.sum(dtype=jnp.int32), seen)
         overflowed = info.overflowed + (played.valid & ~fits).sum(dtype=jnp.int32)
         return State(inner, ring, ticks), info._replace(overflowed=overflowed)

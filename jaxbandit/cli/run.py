@@ -19,7 +19,7 @@ from rich.text import Text
 
 from jaxbandit import plots
 from jaxbandit.cli.specs import parse
-from jaxbandit.core.settings import SettingError
+from jaxbandit.core.settings import RunError, SettingError
 from jaxbandit.simulation.hardware import device_name
 from jaxbandit.simulation.labels import distinct
 from jaxbandit.simulation.results import Results
@@ -76,7 +76,7 @@ def _mistakes_as_messages() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: typer.echo(f"Warning: {message}", err=True)
             yield
-    except (SettingError, OSError) as error:
+    except (SettingError, RunError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(2) from error
 

@@ -87,8 +87,9 @@ def _table(settings: str) -> tuple[str, Any, Any]:
     file, *items = (item.strip() for item in settings.split(","))
     if not file:
         raise SettingError(f"dataset needs a file: {usage_of(envs.Dataset)}")
-    label = next((item[6:] for item in items if item.startswith("label=")), "1")
-    others = ",".join(item for item in items if not item.startswith("label="))
+    labels = [item for item in items if item.partition("=")[0].strip().lower() == "label"]
+    label = labels[-1].partition("=")[2].strip() if labels else "1"
+    others = ",".join(item for item in items if item not in labels)
     return others, *read_table(file, int(label) if label.isdecimal() else label)
 
 

@@ -118,6 +118,7 @@ class Info(NamedTuple):
     unconverged: Array | int = 0  # fits that stopped at their limit of iterations
     failed: Array | int = 0  # fits with no finite result
     non_finite: Array | int = 0  # inputs that held NaN or infinity
-    overflowed: Array | int = 0  # decisions that found the history full
+    overflowed: Array | int = 0  # decisions that found no room
+    imprecise: Array | int = 0  # decisions whose features are too large for float32
     illegal: Array | int = 0  # choices of an arm that was not on offer
     invalid: Array | int = 0  # outcomes with a negative delay or a regret that is not finite

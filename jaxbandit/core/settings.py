@@ -21,6 +21,10 @@ _BOUNDS = {
 }
 
 
+class RunError(RuntimeError):
+    """A run went wrong in a way that spoils its results."""
+
+
 class SettingError(ValueError):
     """A setting or an input that cannot be used. The message names it."""
 

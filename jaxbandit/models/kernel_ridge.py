@@ -16,6 +16,7 @@ from jaxbandit.core.settings import SettingError, check_whole, is_traced, real
 from jaxbandit.models.kernels import RBF, check_kernel
 from jaxbandit.models.log import check_numbers
 
+FINEST = 20_000  # k(x, x) / ridge
 _MOST_ROWS = 30_000  # whose matrix takes 3.6 GB
 
 
@@ -28,6 +29,10 @@ class KernelRidge:
 
     def __post_init__(self) -> None:
         check_kernel("KernelRidge", self.kernel)
+
+    def too_fine(self, x: Array) -> Array:
+        """For each row, whether rounding in k(x, x) would swamp a sigma^2 near the ridge."""
+        return self.kernel.diagonal(x) > FINEST * self.ridge
 
     def fit(self, features: ArrayLike, labels: ArrayLike) -> "KernelFit":
         """Fit [rows, dim] features to labels of shape [rows], or [rows, n] for n fits at once."""
@@ -62,6 +67,11 @@ class KernelFit:
 
     def width(self, features: ArrayLike) -> Array:
         """sigma / sqrt(ridge), where sigma^2 = k(x, x) - k' inv(K + ridge I) k."""
+        if not is_traced(self) and self.model.too_fine(self.features).any():
+            raise SettingError(
+                f"float32 gives no widths where k(x, x) is over {FINEST:,} times the ridge: scale "
+                "the features or raise the ridge"
+            )
         return _width(self, self._checked(features))
 
     def _checked(self, features: ArrayLike) -> Array:

@@ -31,7 +31,7 @@ class _Basis(NamedTuple):
 
     points: Array
     factor: Array
-    count: Array
+    used: Array  # rows
 
     @staticmethod
     def empty(size: int, dim: int) -> "_Basis":
@@ -47,7 +47,7 @@ class _Basis(NamedTuple):
             # Apart from the transpose, the kernel vectorises along the points.
             return jnp.vstack([lax.optimization_barrier(model.kernel(x, points)), *more]).T
 
-        return tiles.solve_lower(self.factor, columns, self.count, self.points, *more)
+        return tiles.solve_lower(self.factor, columns, self.used, self.points, *more)
 
     def project(self, model: KernelRidge, x: Array) -> tuple[Array, Array]:
         """inv(L) k for one row, and the variance that this leaves."""
@@ -58,16 +58,16 @@ class _Basis(NamedTuple):
         self, x: Array, projected: Array, pivot: Array, wanted: Array | bool = True
     ) -> tuple["_Basis", Array]:
         """With one more row, whose squared diagonal in L is `pivot`; and inv(L L') k."""
-        weights = tiles.solve_upper(self.factor, projected, self.count)
+        weights = tiles.solve_upper(self.factor, projected, self.used)
         index, width = jnp.arange(len(weights)), tiles.side(len(weights))
-        inverted = jnp.where(index == self.count, 1, -weights) * lax.rsqrt(pivot)
-        row = jnp.where(index // width == self.count // width, inverted, projected)
-        place = jnp.minimum(self.count, len(row) - 1)
+        inverted = jnp.where(index == self.used, 1, -weights) * lax.rsqrt(pivot)
+        row = jnp.where(index // width == self.used // width, inverted, projected)
+        place = jnp.minimum(self.used, len(row) - 1)
         points, factor = (
             table.at[place].set(new if wanted is True else jnp.where(wanted, new, table[place]))
             for table, new in [(self.points, x), (self.factor, row)]
         )
-        return _Basis(points, factor, self.count + wanted), weights
+        return _Basis(points, factor, self.used + wanted), weights
 
 
 class Exact(NamedTuple):
@@ -85,7 +85,7 @@ class Exact(NamedTuple):
 
     @property
     def room(self) -> Array:
-        return len(self.labels) - self.basis.count
+        return len(self.labels) - self.basis.used
 
     def add(
         self, model: KernelRidge, x: Array, slot: Array, used: Array
@@ -94,7 +94,7 @@ class Exact(NamedTuple):
         projected, variance = self.basis.project(model, x)
         basis, weights = self.basis.extended(x, projected, variance + model.ridge)
         waiting = weights.at[self.rows].get(mode="fill", fill_value=0)
-        added = Exact(basis, self.labels, self.rows.at[slot].set(self.basis.count))
+        added = Exact(basis, self.labels, self.rows.at[slot].set(self.basis.used))
         return added, Forecast(dot(weights, self.labels), waiting, variance)
 
     def reveal(self, slot: Array, label: Array) -> "Exact":
@@ -133,7 +133,7 @@ class Nystrom(NamedTuple):
         jitter = _JITTER * model.kernel.diagonal(x[None])[0]
         novel = (left > 2 * jitter) & self._growing
         landmarks, _ = self.landmarks.extended(x, features, left + jitter, novel)
-        newest = novel & (jnp.arange(len(features)) == self.landmarks.count)
+        newest = novel & (jnp.arange(len(features)) == self.landmarks.used)
         features = jnp.where(newest, left * lax.rsqrt(left + jitter), features)
 
         whitened = self.ridge.whitened(features)
@@ -168,12 +168,15 @@ class Nystrom(NamedTuple):
         features = self.landmarks.solve(model, x)
         whitened = self.ridge.whitened(features.T)
         # What the landmarks miss is worth exploring only while a new one could capture it.
-        missed = jnp.where(self._growing, left_over(model, x, features), 0)
+        missed = left_over(model, x, features)
+        missed = jnp.where(
+            self._growing & (missed > 2 * _JITTER * model.kernel.diagonal(x)), missed, 0
+        )
         return dot(whitened, targets), model.ridge * jnp.square(whitened).sum(axis=1) + missed
 
     @property
     def _growing(self) -> Array:
-        return self.landmarks.count < len(self.landmarks.points)
+        return self.landmarks.used < len(self.landmarks.points)
 
 
 def left_over(model: KernelRidge, x: Array, projected: Array) -> Array:

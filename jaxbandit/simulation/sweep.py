@@ -19,7 +19,7 @@ from rich.progress import Progress
 from jaxbandit.core import lanes
 from jaxbandit.core.protocols import Agent, Environment
 from jaxbandit.core.records import Info
-from jaxbandit.core.settings import SettingError, check_whole
+from jaxbandit.core.settings import RunError, SettingError, check_whole
 from jaxbandit.simulation import hardware, program
 from jaxbandit.simulation.labels import labelled
 from jaxbandit.simulation.results import Results
@@ -29,9 +29,16 @@ from jaxbandit.simulation.runner import run_lanes
 T = TypeVar("T")
 
 _FATAL = {
-    "illegal": "chose an arm that was not on offer",
-    "overflowed": "found its history or its room for pending rewards full",
-    "invalid": "was given a negative delay, or a regret that is not finite,",
+    "illegal": ("chose an arm that was not on offer", ""),
+    "overflowed": (
+        "found its history or its room for pending rewards full",
+        ". A kernel agent needs a larger `pending` or, if some rewards never come, zero-after",
+    ),
+    "imprecise": (
+        "met features too large for float32 beside its ridge",
+        ". Scale the features, or raise the ridge",
+    ),
+    "invalid": ("was given a negative delay, or a regret that is not finite,", ""),
 }
 _SUSPECT = {
     "non_finite": "skipped an input that held NaN or infinity",
@@ -162,10 +169,10 @@ def _store(
     info: Info,
 ) -> None:
     agent = group[which]
-    for count, trouble in _FATAL.items():
+    for count, (trouble, advice) in _FATAL.items():
         for lane in np.flatnonzero(getattr(info, count)):
-            raise RuntimeError(
-                f"{results.agents[agent[lane]]} {trouble} in replica {replica[lane]}"
+            raise RunError(
+                f"{results.agents[agent[lane]]} {trouble} in replica {replica[lane]}{advice}"
             )
     results.regret[env, agent, replica] = np.cumsum(regret, axis=1, dtype=float)
     with lock:

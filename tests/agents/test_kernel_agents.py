@@ -122,6 +122,13 @@ def test_a_full_buffer_or_history_is_reported_and_nothing_is_overwritten():
     )
 
 
+def test_a_ridge_too_small_for_float32_is_reported():
+    fine, too_fine = (
+        follow(KernelUCB(0.1, ridge), feedback(0))[2].imprecise for ridge in (1e-4, 1e-5)
+    )
+    assert (fine.sum(), too_fine.sum()) == (0, ROUNDS * BATCH)
+
+
 def test_the_papers_alpha_is_there_by_name():
     state = jax.jit(KernelUCB("paper").init)(KEYS[0], jb.envs.Kernel().spec(100, 1))
     assert state.alpha == pytest.approx(np.sqrt(np.log(2 * 10 * 100 / 0.1) / 2))

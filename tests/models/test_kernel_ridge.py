@@ -83,6 +83,7 @@ def test_5000_repeated_rows_and_a_small_ridge_stay_near_float64():
         (lambda: m.KernelRidge(own), r"such as RBF\(0.5\) or Kernel\(function\)"),
         (lambda: m.KernelRidge().fit(X, Y[:5]), r"not \(60, 3\) and \(5, 2\)"),
         (lambda: m.KernelRidge(ridge=1e-12).fit(X * 0, Y), "too small for float32"),
+        (lambda: m.KernelRidge(ridge=2e-5).fit(X, Y).width(NEW), "gives no widths"),
         (lambda: m.KernelRidge().fit(X, Y).mean(NEW[0]), r"shape \[rows, 3\]"),
         (lambda: m.KernelRidge().fit(np.zeros((10**5, 1)), np.zeros(10**5)), "at most 30,000"),
         (lambda: m.Matern(nu=1), "nu must be 0.5, 1.5 or 2.5"),

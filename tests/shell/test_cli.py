@@ -88,6 +88,7 @@ def test_every_listed_spec_parses():
         ("--env dataset", "needs a file: dataset:FILE,label=1"),
         ("--env dataset:absent.csv", "cannot read absent.csv"),
         ("--agent kernel-minmax", "zero-after:TICKS,agent=SPEC"),
+        ("--env kernel --horizon 40 --agent gp-bucb:pending=1", "needs a larger `pending`"),
         ("--horizon 0", "horizon must be at least 1, not 0"),
         ("--window -1", "window must be at least 0"),
         ("--env linear:arms=1e7,dim=1e4", "not enough memory"),

@@ -22,6 +22,7 @@ def write(tmp_path):
         CLEAN,
         "\ufeff" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
         CLEAN.replace(",", "\t").replace("kind", "Kind"),
+        "An export,,\n" + CLEAN.replace("\n,red", "\n#N/A, Red").replace("?,b", "NULL,b "),
         "An export\n\n" + CLEAN + "\n,,\n",
     ],
 )
@@ -33,7 +34,7 @@ def test_files_as_people_save_them_read_alike(write, text):
 
 def test_the_mushroom_table_is_an_environment(data):
     env = parse("environment", f"dataset:{data / 'mushroom.csv'},rewards=conversions,rate=0.1")
-    assert (env.features.shape, np.bincount(env.labels).tolist()) == ((8124, 115), [4208, 3916])
+    assert (env.features.shape, np.bincount(env.labels).tolist()) == ((8124, 116), [4208, 3916])
     assert (env.rewards, env.rate) == ("conversions", 0.1)
 
 
@@ -42,11 +43,15 @@ def test_the_mushroom_table_is_an_environment(data):
     [
         (CLEAN, "sort", "no column 'sort', only 'size', 'colour', 'kind'"),
         (CLEAN, 3, "give the label's column by name"),
-        (CLEAN, "size", "1 rows have no label"),
-        ("a\nb\na\n", 1, "at least one feature"),
+        (CLEAN, "size", "1 of 4 rows have no label"),
+        ("a\nb\na\n", 1, "a label and a feature"),
+        ("a,1\nb,2\n" * 9 + "a,1,1\n", 1, "same number of cells"),
+        ("x;kind\n0,5;a\n1,5;b\n", "kind", "'x' has '0,5' among numbers"),
+        ("a;0,5\nb;1,5\n" * 2, 1, "both commas and semicolons"),
+        (CLEAN.replace("30", "inf"), "kind", "'size' has 'inf' among numbers"),
         ("id,kind\n" + "".join(f"u{n},{n % 2}\n" for n in range(300)), "kind", "'id' has 300"),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_bad_tables_are_named(write, text, label, message):
     with pytest.raises(jb.SettingError, match=message):
