@@ -134,8 +134,11 @@ class Log:
         key = bits << 1 | ~xp.asarray(self.converted)
         if by_group and self.group is not None:
             order = xp.lexsort((key, self.group))
+        elif xp is np:  # as a stable argsort does, in a fraction of the time
+            order = np.sort(key.astype(np.uint64) << 32 | np.arange(len(key), dtype=np.uint64))
+            order = order.astype(np.uint32)
         else:
-            order = xp.argsort(key, stable=False)
+            order = xp.argsort(key, stable=True)
         return self.per_row(lambda a: xp.take(a, order, axis=-1))
 
     @property

@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import jaxbandit as jb
 from jaxbandit import models as m
+from jaxbandit.models.laws import interval_terms
 
 EDGES, HAZARDS = np.array([1.0, 4, 5, 300]), np.array([0.3, 0.05, 0.1, 0.002, 0.01])
 # Zero delays, an empty bin from 4 to 5, and ticks that are narrow beside their times.
@@ -74,6 +75,15 @@ def test_gradients_stay_finite_far_out_and_on_padded_rows(name):
         params = LOGIT * 30, LAWS[name][0].shifted([0, -40, 40][shift])
         slopes = gradient(params, time, float(resolution))
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(slopes))
+
+
+def test_a_tick_of_no_hazard_has_a_finite_curvature():
+    """Before JAX 0.12, an overflow behind a `maximum` reaches the second derivative."""
+
+    def term(score):
+        return interval_terms(0.0, 0.0 * jnp.exp(score), jnp.bool_(False))
+
+    assert jax.jvp(jax.grad(term), (0.0,), (1.0,))[1] == 0
 
 
 def test_a_huge_logit_leaves_the_delays_likelihood():
