@@ -3,7 +3,7 @@ from .core.choice import choose_best
 from .core.protocols import Agent, Environment
 from .core.pytree import pytree
 from .core.records import Context, Decision, Feedback, Info, Plays, Spec, Truth
-from .core.settings import SettingError, one_of, real, static, whole
+from .core.settings import RunError, SettingError, one_of, real, static, whole
 from .simulation.results import Results
 from .simulation.rollout import Rollout, simulate
 from .simulation.sweep import grid, sweep
@@ -18,6 +18,7 @@ __all__ = [
     "Plays",
     "Results",
     "Rollout",
+    "RunError",
     "SettingError",
     "Spec",
     "Truth",

@@ -13,7 +13,7 @@ ROWS = [row for row in REFERENCES if row.agent != BootstrapLinTS(m=500)]
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{label_of(row.agent)}-{row[1]}")
 def test_regret_matches_other_code_within_sampling_error(row):
-    replicas = 12 if isinstance(row.agent, BootstrapLinTS) else 100
+    replicas = 16 if isinstance(row.agent, BootstrapLinTS) else 100
     assert abs(z_score(measured(row.agent, row.mean_delay, replicas), row)) < 3
 
 
