@@ -16,7 +16,9 @@ def choose_best(key: Array, scores: Array, mask: Array) -> Decision:
     scores = jnp.atleast_2d(scores)
     mask = mask[None]
     scores = jnp.where(mask & ~jnp.isnan(scores), scores, -jnp.inf)
-    best = mask & (scores == scores.max(axis=1, keepdims=True))
+    # XLA may work the scores out twice and round them differently, so that none equals the maximum.
+    first = jnp.arange(scores.shape[1])[None] == scores.argmax(axis=1, keepdims=True)
+    best = mask & (first | (scores == scores.max(axis=1, keepdims=True)))
     ties = best.sum(axis=1, dtype=jnp.int32)
     shares = best.astype(jnp.float32) / jnp.maximum(ties, 1).astype(jnp.float32)[:, None]
 
