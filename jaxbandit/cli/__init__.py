@@ -2,6 +2,7 @@
 
 import typer
 
+from jaxbandit.cli.fit import fit
 from jaxbandit.cli.listing import list_names
 from jaxbandit.cli.run import run
 
@@ -12,4 +13,5 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run)
+app.command()(fit)
 app.command("list")(list_names)

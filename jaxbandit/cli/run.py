@@ -3,10 +3,6 @@
 import csv
 import json
 import math
-import tempfile
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,8 +14,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from jaxbandit import plots
+from jaxbandit.cli.mistakes import mistakes_as_messages, require_writable
 from jaxbandit.cli.specs import parse
-from jaxbandit.core.settings import RunError, SettingError
 from jaxbandit.simulation.hardware import device_name
 from jaxbandit.simulation.labels import distinct
 from jaxbandit.simulation.results import Results
@@ -51,13 +47,13 @@ def run(
     """Compare agents in a simulated world. `jaxbandit list` shows what a SPEC can be."""
     sizes = {"horizon": horizon, "batch": batch, "replicas": replicas, "seed": seed}
     title = f"{env}, {delay} delays" + ("" if window is None else f", window {window}")
-    with _mistakes_as_messages():
+    with mistakes_as_messages():
         world = parse("environment", env, delay=parse("delay", delay), window=window)
         specs = agent or (
             _FOR_CONVERSIONS if world.spec(1, 1).rewards == "conversions" else _FOR_VALUES
         )
         agents = dict(zip(distinct(specs), (parse("agent", spec) for spec in specs), strict=True))
-        _require_writable(out or Path("results"))
+        require_writable(out or Path("results"))
         results = sweep(agents, {title: world}, **sizes)  # type: ignore[arg-type]
 
         settings = {"env": env, "delay": delay, "window": window, **sizes, "device": device_name()}
@@ -68,26 +64,6 @@ def run(
             Console().print(_table(report, title))
         folder = _save(results, report, out)
     typer.echo(f"Saved regret.png, regret.csv and summary.json in {folder}", err=True)
-
-
-@contextmanager
-def _mistakes_as_messages() -> Iterator[None]:
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: typer.echo(f"Warning: {message}", err=True)
-            yield
-    except (SettingError, RunError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(2) from error
-
-
-def _require_writable(folder: Path) -> None:
-    """Fail now, not after the run, and leave no empty folder behind."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise SettingError(f"cannot write to {folder}: {error.strerror}") from error
 
 
 def _rows(results: Results) -> list[dict[str, Any]]:

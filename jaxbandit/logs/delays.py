@@ -1,69 +1,34 @@
 """Reads a file of delays."""
 
-import csv
-import math
-import re
 from pathlib import Path
 
 import numpy as np
 
 from jaxbandit.core.settings import SettingError
 
-_HEADER = re.compile(r'(?:^|([,;\t])) *"?delays?"? *(?:([,;\t])|$)', re.IGNORECASE)
-_MISSING = re.compile(r"na|n/a|null|none|#.*", re.IGNORECASE)
+_HEADINGS = ("delay", "delays")
 
 
 def read_delays(path: str | Path) -> np.ndarray:
-    """Read delays in ticks from UTF-8 text: the column headed `delay`, or the only column.
+    """Read delays in ticks: the column headed `delay` or `delays`, or the only column."""
+    from jaxbandit.logs.files import Wanted  # DuckDB and pandas are slow to import
+    from jaxbandit.logs.sheet import Sheet
 
-    Empty lines are skipped, and so is a title.
-    """
-    try:
-        lines = Path(path).expanduser().read_text(encoding="utf-8-sig").splitlines()
-    except OSError as error:
-        raise SettingError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise SettingError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from error
-
-    delays = []
-    for number, cell in _cells(lines):
-        delay = _number(cell)
-        if delay is None or not 0 <= delay < math.inf:
-            raise SettingError(
-                f"{path}, line {number}: {cell[:40]!r} is no delay. Write numbers of 0 or more "
-                "like 1234.5, in one column or under the heading 'delay'"
-            )
-        delays.append(delay)
-    if not delays:
-        raise SettingError(f"{path} holds no delays: it needs a column of numbers headed 'delay'")
-    return np.array(delays)
-
-
-def _cells(lines: list[str]) -> list[tuple[int, str]]:
-    """Each data line's number, and the text that should be its delay."""
-    filled = [(n, line) for n, line in enumerate(lines, 1) if line.strip(' \t,;"')]
-    for index, (_, line) in enumerate(filled):
-        if header := _HEADER.search(line):
-            separator = header[1] or header[2] or ","
-            names, *rows = (
-                next(csv.reader([text], delimiter=separator)) for _, text in filled[index:]
-            )
-            before = line[: header.start()] + (header[1] or "") + "delay"
-            column = len(next(csv.reader([before], delimiter=separator))) - 1
-            return [
-                (n, row[column] if len(row) == len(names) else text)
-                for (n, text), row in zip(filled[index + 1 :], rows, strict=True)
-            ]
-    cells = [(n, line.strip(' \t,;"')) for n, line in filled]
-    return cells[next((i for i, (_, c) in enumerate(cells) if not _is_heading(c)), len(cells)) :]
-
-
-def _number(cell: str) -> float | None:
-    try:
-        return float(cell)
-    except ValueError:
-        return None
-
-
-def _is_heading(line: str) -> bool:
-    return _number(line) is None and any(map(str.isalpha, line)) and not _MISSING.fullmatch(line)
+    sheet = Sheet(path, Wanted([], others_too=True, any_of=_HEADINGS))
+    named = [c for c, n in sheet.positions.items() if sheet.headings[n].lower() in _HEADINGS]
+    columns = named or [column for column in sheet.positions if any(sheet.text(column))]
+    if len(columns) > 1:
+        raise SettingError(
+            f"{path} has several columns. Write numbers like 1234.5, in one column or under the "
+            "heading 'delay'"
+        )
+    if columns:
+        delays, filled = sheet.numbers(columns[0])
+        # Text above the first number is a title or a heading.
+        is_data = np.cumsum(~(filled & np.isnan(delays))) > 0 if not named else np.ones_like(filled)
+        sheet.refuse(
+            columns[0], is_data & ~(delays >= 0), "is no delay: write numbers of 0 or more"
+        )
+        if is_data.any():
+            return delays[is_data]
+    raise SettingError(f"{path} holds no delays: it needs a column of numbers headed 'delay'")

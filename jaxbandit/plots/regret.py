@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxbandit.plots.style import COLOURS, legend, tidy
 from jaxbandit.simulation.results import Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Okabe and Ito's colour-blind safe palette, without its faint yellow.
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#000000", "#CC79A7", "#56B4E9"]
 _DASHES = ["-", "--", ":", "-."]
 _MOST_COLUMNS = 3
 
@@ -28,19 +27,14 @@ def regret(results: Results) -> "Figure":
         axes = figure.add_subplot(rows, columns, panel)
         for index, agent in enumerate(results.agents):
             rounds, mean, se = (np.append(0, values) for values in results.curve(agent, env))
-            lap, colour = divmod(index, len(_COLOURS))
-            axes.plot(rounds, mean, _DASHES[lap % len(_DASHES)], color=_COLOURS[colour])
-            axes.fill_between(rounds, mean - se, mean + se, color=_COLOURS[colour], alpha=0.2, lw=0)
+            lap, colour = divmod(index, len(COLOURS))
+            axes.plot(rounds, mean, _DASHES[lap % len(_DASHES)], color=COLOURS[colour])
+            axes.fill_between(rounds, mean - se, mean + se, color=COLOURS[colour], alpha=0.2, lw=0)
         axes.set_title(textwrap.fill(env, 60), fontsize="medium", parse_math=False)
         axes.set(xlabel="Round", ylabel="Cumulative regret", xlim=(0, results.rounds[-1]))
         axes.set_ylim(bottom=0)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
+        tidy(axes)
     replicas = results.regret.shape[2]
     title = f"Mean of {replicas:,} replicas\n± 1 standard error" if replicas > 1 else "One replica"
-    legend = figure.legend(
-        axes.lines, results.agents, loc="outside right center", title=title, frameon=False
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    legend(figure, axes.lines, results.agents, title)
     return figure

@@ -1,0 +1,103 @@
+"""`jaxbandit fit`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jaxbandit import logs, plots
+from jaxbandit.cli.log_options import LogFile, reads_a_log
+from jaxbandit.cli.mistakes import mistakes_as_messages, require_writable
+from jaxbandit.cli.output import log_facts, records, write_csv
+from jaxbandit.core.settings import SettingError
+
+if TYPE_CHECKING:
+    from jaxbandit.logs import Report
+
+_FORMAT_VERSION = 1  # of summary.json, and of the tables beside it
+
+
+@reads_a_log
+def fit(
+    file: LogFile,
+    by: Annotated[
+        str | None, typer.Option(metavar="COL", help="A rate for each value of this column.")
+    ] = None,
+    features: Annotated[
+        str, typer.Option(metavar="A,B", help="Columns whose effects to estimate.")
+    ] = "",
+    categorical: Annotated[
+        str, typer.Option(metavar="A,B", help="Features whose numbers are only names.")
+    ] = "",
+    backtest: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Check the forecast of this earlier time.")
+    ] = None,
+    level: Annotated[float, typer.Option(metavar="P", help="Of the intervals.")] = 0.95,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the scores, tables and plots here.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Estimate a log's conversion rates as they will be once the stragglers have arrived."""
+    with mistakes_as_messages():
+        if out:
+            require_writable(out)
+        log = file.read(by=by, features=_names(features), categorical=_names(categorical))
+        report = logs.fit(log, backtest=backtest, level=level)
+        if as_json:
+            typer.echo(repr(log), err=True)
+        typer.echo(json.dumps(_summary(report)) if as_json else repr(report))
+        if out:
+            saved = _save(report, out, [file.source, file.conversions])
+            typer.echo(f"Saved {', '.join(saved)} in {out}", err=True)
+
+
+def _names(listed: str) -> list[str]:
+    return [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def _summary(report: "Report") -> dict[str, Any]:
+    summary = {
+        "format_version": _FORMAT_VERSION,
+        **log_facts(report.log),
+        "level": report.level,
+        "overall": records(report.overall.to_frame().T)[0],
+        "groups": records(report.groups),
+    }
+    if report.effects is not None:
+        summary["effects"] = records(report.effects)
+    if report.backtest is not None:
+        *groups, overall = records(report.backtest)
+        as_of = report.log.clock.for_json(report.backtest_as_of)
+        summary["backtest"] = {"as_of": as_of, "overall": overall, "groups": groups}
+    return summary
+
+
+def _save(report: "Report", folder: Path, inputs: list[Path | None]) -> list[str]:
+    dated, pending = report.log.as_of is not None, report.pending.reset_index()
+    if report.log.clock.dates:
+        pending["age"] = pending["age"].dt.total_seconds() / 86_400
+    tables = {
+        "groups.csv": report.groups,
+        "pending.csv": pending.rename(
+            columns={"age": "age_days"} if report.log.clock.dates else {}
+        ),
+        "rejected.csv": report.rejected,
+        "cohorts.csv": report.cohorts if dated else None,
+        "effects.csv": report.effects,
+        "backtest.csv": report.backtest,
+    }
+    figures = {"delays.png": plots.delays} | ({"cohorts.png": plots.cohorts} if dated else {})
+    for path in (folder / name for name in tables):
+        if path.exists() and any(given and path.samefile(given.expanduser()) for given in inputs):
+            raise SettingError(f"saving would overwrite the log {path}: give another --out")
+
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "summary.json").write_text(json.dumps(_summary(report), indent=2) + "\n")
+    for name, table in tables.items():
+        if table is not None:
+            write_csv(table, folder / name)
+    for name, draw in figures.items():
+        draw(report).savefig(folder / name)
+    return ["summary.json", *(name for name in tables if tables[name] is not None), *figures]

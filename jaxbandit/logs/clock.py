@@ -1,0 +1,105 @@
+"""What a log's times mean, and how moments and durations are typed and shown."""
+
+import re
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxbandit.core.settings import SettingError
+from jaxbandit.logs.dates import date_order, read_dates
+from jaxbandit.logs.files import Wanted
+from jaxbandit.logs.sheet import Sheet, Spelling
+
+DAY = 86_400.0
+_SECONDS = {
+    "ns": 1e-9,
+    "us": 1e-6,
+    "ms": 1e-3,
+    "s": 1,
+    "min": 60,
+    "h": 3600,
+    "d": DAY,
+    "w": 7 * DAY,
+}
+_WORDS = {"second": "s", "sec": "s", "minute": "min", "hour": "h", "day": "d", "week": "w"}
+_SHOWN = {"days": DAY, "hours": 3600, "minutes": 60, "seconds": 1}
+_DURATION = re.compile(r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+) *([a-z]*)")
+
+
+class Clock(NamedTuple):
+    """Every time in a log is a float: Unix seconds for dates, or else the file's own numbers."""
+
+    dates: bool
+    unit: float | None  # the seconds in 1.0, if known
+    order: str | None = None  # of day and month in the file
+
+    def moment(self, option: str, value: Any) -> float:
+        """The time that a user gave: a date, a date-time or a number."""
+        if not self.dates and np.isfinite(number := pd.to_numeric(str(value), errors="coerce")):
+            return float(number)
+        if self.unit is None:
+            raise SettingError(
+                f"the log's times are numbers, so {option} must be one, not {value!r}. "
+                "If they are Unix times, give their --unit, such as s or ms"
+            )
+        cell = pd.DataFrame({"time": [str(value)]})
+        sheet = Sheet(cell, Wanted(["time"]), Spelling(date_order=self.order))
+        sheet.name = option
+        seconds = read_dates(sheet, "time", date_order(sheet, ["time"])).values[0]
+        if np.isnan(seconds):
+            raise SettingError(
+                f"{option} must be like 2026-05-31 or 2026-05-31T18:00, not {value!r}"
+            )
+        return float(seconds / self.unit)
+
+    def duration(self, option: str, value: Any) -> float:
+        """The length that a user gave: 90d, 12h, a timedelta, or a number for numeric times."""
+        text = str(value).strip().lower()
+        if isinstance(value, timedelta | np.timedelta64):
+            text = f"{pd.Timedelta(value).total_seconds()}s"
+        match = _DURATION.fullmatch(text)
+        if not match or not 0 < float(match[1]) < 1e30 or (self.dates and not match[2]):
+            form = "like 90d or 12h" if self.dates else "a number"
+            raise SettingError(f"{option} must be {form}, and above 0, not {value!r}")
+        if not match[2]:
+            return float(match[1])
+        if self.unit is None:
+            raise SettingError(
+                f"the log's times are numbers, so give {option} as a number of the same unit, "
+                f"not {value!r}. Or say what they count with --unit, such as s or d"
+            )
+        return float(match[1]) * seconds_in(option, match[2]) / self.unit
+
+    def moments(self, times: Any) -> Any:
+        """Times as pandas has them: timestamps in UTC, or numbers."""
+        if not self.dates:
+            return times
+        return pd.to_datetime(np.round(times * 1e6).astype("datetime64[us]"), utc=True)
+
+    def scale(self, duration: float) -> tuple[float, str]:
+        """A unit in which this duration reads well, and its name."""
+        if self.unit is None:
+            return 1.0, ""
+        name = next((n for n, s in _SHOWN.items() if duration * self.unit >= 2 * s), "seconds")
+        return _SHOWN[name] / self.unit, name
+
+    def spell_moment(self, time: float) -> str:
+        if not self.dates:
+            return f"{time:.15g}"
+        return self.moments(np.float64(time)).isoformat().replace("+00:00", "Z")
+
+    def for_json(self, time: float | None) -> str | float | None:
+        return self.spell_moment(time) if self.dates and time is not None else time
+
+    def spell_duration(self, duration: float) -> str:
+        length, name = self.scale(duration)
+        return f"{duration / length:,.10g} {name}".strip()
+
+
+def seconds_in(option: str, unit: str) -> float:
+    unit = unit.strip().lower()
+    if (short := _WORDS.get(unit.removesuffix("s"), unit)) not in _SECONDS:
+        raise SettingError(f"{option} takes the units {', '.join(_SECONDS)}, not {unit!r}")
+    return _SECONDS[short]

@@ -1,0 +1,149 @@
+"""A checked log, as it stood at one time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from jaxbandit.core.settings import SettingError
+from jaxbandit.logs.clock import DAY, Clock
+
+_NAMED = 3  # rows for each fault, in a summary
+_RECENT = 100  # events, whose pace shows whether a silence is the log's end
+
+
+@dataclass(frozen=True, repr=False)
+class ConversionLog:
+    """The rows that had started by `as_of`, and what was known of them then.
+
+    All times are floats in the unit of `clock`: Unix seconds for dates, or the file's own numbers.
+    `rows` is indexed by the file's row numbers, or like the data frame, and has these columns:
+
+    - `start`, and `id` if the log has one
+    - `converted`: whether it has converted with a delay of at most `within`
+    - `late`: whether it has converted, but after that
+    - `time`: the delay if it has converted, late or not, and otherwise its age
+    - `group`: a categorical, with the names as the file spells them
+    """
+
+    rows: pd.DataFrame
+    features: pd.DataFrame  # floats and categoricals, row for row
+    as_of: float | None  # None in a log of durations alone, whose rows all start at 0
+    within: float
+    clock: Clock
+    rejected: pd.DataFrame  # file, row, id, reason, cells
+    later_rows: int = 0  # that started after `as_of`
+    later_conversions: int = 0  # of `rows`, which came after `as_of`
+
+    @property
+    def pending(self) -> np.ndarray:
+        """Whether each row can still convert in time."""
+        return (~self.rows["converted"] & (self.rows["time"] < self.within)).to_numpy()
+
+    def at(self, as_of: float) -> "ConversionLog":
+        """The log as it stood at an earlier time, with the same horizon."""
+        started = (self.rows["start"] <= as_of).to_numpy()
+        if not started.any():
+            first = self.clock.spell_moment(self.rows["start"].min())
+            raise SettingError(
+                f"no row had started by {self.clock.spell_moment(as_of)}: the first is at {first}"
+            )
+        rows, features = (f if started.all() else f[started] for f in (self.rows, self.features))
+        age = as_of - rows["start"]
+        seen = rows["time"] <= age + rounding(as_of)
+        later = (rows["converted"] | rows["late"]) & ~seen
+        rows = rows.assign(
+            time=rows["time"].where(seen, age),
+            converted=rows["converted"] & seen,
+            late=rows["late"] & seen,
+            group=rows["group"].cat.remove_unused_categories(),
+        )
+        return replace(
+            self,
+            rows=rows,
+            features=features,
+            as_of=as_of,
+            later_rows=self.later_rows + int((~started).sum()),
+            later_conversions=int(later.sum()),
+        )
+
+    def limited_to(self, within: float) -> "ConversionLog":
+        """The log with another horizon."""
+        time, ever = self.rows["time"], self.rows["converted"] | self.rows["late"]
+        time = time.mask((time - within).abs() <= rounding(self.as_of or within), within)
+        rows = self.rows.assign(
+            time=time, converted=ever & (time <= within), late=ever & (time > within)
+        )
+        return replace(self, rows=rows, within=within)
+
+    def facts(self) -> dict:
+        """What every report on this log states, ready for JSON."""
+        return {
+            "rows": len(self.rows),
+            "conversions": int(self.rows["converted"].sum()),
+            "as_of": self.clock.for_json(self.as_of),
+            "within": self.within,
+            "unit_seconds": self.clock.unit,
+            "late_conversions": int(self.rows["late"].sum()),
+            "later_rows": self.later_rows,
+            "later_conversions": self.later_conversions,
+            "rejected_rows": len(self.rejected),
+        }
+
+    def __repr__(self) -> str:
+        facts, within = self.facts(), self.clock.spell_duration(self.within)
+        when = "" if self.as_of is None else f"As of {self.clock.spell_moment(self.as_of)}: "
+        rows, conversions = (
+            counted(len(self.rows), "row"),
+            counted(facts["conversions"], "conversion"),
+        )
+        lines = [f"{when}{rows}, with {conversions} within {within}."]
+        if late := facts["late_conversions"]:
+            lines.append(f"Too late to count: {counted(late, 'conversion')}.")
+        if self.later_rows or self.later_conversions:
+            lines.append(
+                f"After the as-of time, and not used: {counted(self.later_rows, 'row')} and "
+                f"{counted(self.later_conversions, 'conversion')} of earlier rows."
+            )
+        for (file, reason), rejected in self.rejected.groupby(["file", "reason"], sort=False):
+            lines.append(f"Left out of {file}: {counted(len(rejected), 'row')}, {reason}.")
+            lines += [f"  row {r.row}: {r.cells}" for r in rejected.head(_NAMED).itertuples()]
+            lines += [f"  and {len(rejected) - _NAMED:,} more"] * (len(rejected) > _NAMED)
+        return "\n".join(lines)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def rounding(time: float) -> float:
+    """How far float64 may move a difference of times near this one."""
+    return 4 * float(np.spacing(abs(time)))
+
+
+def evident_end(times: np.ndarray) -> float:
+    """The log's last time, but not that of a few strays after a long silence.
+
+    One mistyped year would make every row look old, and so undo the whole correction. An as-of time
+    that is too early only leaves some events unused.
+    """
+    strays = min(len(times) - _RECENT, max(3, len(times) // 200))
+    if strays < 1:
+        return float(times.max())
+    last = np.sort(np.partition(times, -strays - _RECENT)[-strays - _RECENT :])
+    before = last[_RECENT - 1 : -1]
+    span = before[0] - np.quantile(times, 0.01)
+    silent = last[_RECENT:] - before > np.maximum(before - last[:strays], span / 10)
+    return float(before[silent.argmax()] if span > 0 and silent.any() else last[-1])
+
+
+def evident_horizon(log: ConversionLog) -> float:
+    """The longest delay seen, but at most the waiting rows' mean age, which many have reached."""
+    time, converted = log.rows["time"], log.rows["converted"]
+    longest, reached = (
+        t if t > 0 else np.inf for t in (time[converted].max(), time[~converted].mean())
+    )
+    if log.clock.dates and reached >= 2 * DAY and longest >= DAY:
+        longest, reached = np.ceil(longest / DAY) * DAY, np.floor(reached / DAY) * DAY
+    horizon = min(longest, reached)
+    return float(horizon) if horizon < np.inf else DAY if log.clock.dates else 1.0

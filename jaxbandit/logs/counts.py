@@ -1,0 +1,81 @@
+"""A log as counts by group and time, which is all that the rates depend on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbandit import models
+from jaxbandit.core.settings import SettingError
+from jaxbandit.logs.conversion_log import ConversionLog
+
+MOST_GROUPS = 50_000
+KNOTS, _EVEN_KNOTS = 256, 64
+_SMALL_LOG, _FEW_GROUPS = 8192, 32  # all that are smaller share one compiled program
+
+
+class Counts(NamedTuple):
+    """Cell k holds the delays up to `knots[k]`, and above the knot before."""
+
+    knots: np.ndarray  # from 0 to the horizon
+    cell: np.ndarray  # of each row: the one it converted in, or the last that it has got through
+    converted: np.ndarray  # [groups, knots]
+    waiting: np.ndarray  # [groups, knots]
+
+    @staticmethod
+    def of(log: ConversionLog) -> "Counts":
+        group, converted = log.rows["group"].cat, log.rows["converted"].to_numpy()
+        if (groups := len(group.categories)) > MOST_GROUPS:
+            raise SettingError(f"--by gives {groups:,} groups, where {MOST_GROUPS:,} is the most")
+        time = log.rows["time"].to_numpy()
+        knots, middles = _cells(np.sort(time[converted]), log.within)
+        cell = (np.searchsorted(middles, time, "right") - 1).astype(np.int16)
+        cell[converted] = np.searchsorted(knots, time[converted])
+        place = (group.codes.to_numpy(np.int32) * 2 + converted) * len(knots) + cell
+        counts = np.bincount(place, minlength=groups * 2 * len(knots)).reshape(groups, 2, -1)
+        return Counts(knots, cell, counts[:, 1], counts[:, 0])
+
+    @property
+    def rows(self) -> np.ndarray:
+        return (self.converted + self.waiting).sum(axis=1)
+
+    @property
+    def at_risk(self) -> np.ndarray:
+        """The rows that could have been seen to convert in each cell."""
+        return np.cumsum((self.converted + self.waiting)[:, ::-1], axis=1)[:, ::-1]
+
+    def kaplan_meier(self) -> np.ndarray:
+        """Each group's own share converted by each knot."""
+        counts = np.stack([self.waiting, self.converted])
+        converted, group, cell = np.nonzero(counts)
+        log = weighted_log(None, cell, converted, counts[converted, group, cell], group)
+        fit = models.fit(log, models.Always(), models.KaplanMeier(by="group"))
+        curves = fit.within(np.arange(KNOTS), group=np.arange(log.groups)[:, None])
+        return np.asarray(curves, float)[: len(self.waiting), : len(self.knots)]
+
+
+def weighted_log(
+    features: np.ndarray | None,
+    cell: np.ndarray,
+    converted: np.ndarray,
+    count: np.ndarray,
+    group: np.ndarray,
+) -> models.Log:
+    """A log for the models, whose times are the cells' numbers. Kaplan-Meier needs only an order."""
+    groups = max(_FEW_GROUPS, int(group.max()) + 1)
+    log = models.Log.of(features, cell, converted, count, group=group, groups=groups, resolution=0)
+    spare = max(0, _SMALL_LOG - len(cell))
+    return log.per_row(lambda a: np.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, spare)]))
+
+
+def _cells(delays: np.ndarray, horizon: float) -> tuple[np.ndarray, np.ndarray]:
+    """The knots, and the age at which a waiting row counts as having got through each cell.
+
+    That age is the cell's median delay. So where a cell has one delay, nothing is rounded.
+    """
+    kept, most = np.unique(delays), KNOTS - _EVEN_KNOTS
+    if len(kept) > most:
+        kept = delays[np.linspace(0, len(delays) - 1, most).astype(int)]
+    knots = np.union1d(kept, np.linspace(0, horizon, _EVEN_KNOTS))
+    ends = np.searchsorted(delays, knots, "right")
+    starts = np.append(0, ends[:-1])
+    return knots, np.where(ends > starts, np.append(delays, 0)[(starts + ends) // 2], knots)

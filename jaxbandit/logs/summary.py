@@ -1,0 +1,110 @@
+"""A report as text for a person."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from rich.cells import cell_len
+
+from jaxbandit.models.fitting import FEW
+
+if TYPE_CHECKING:
+    from jaxbandit.logs.report import Report
+
+_MOST_LINES, _LONGEST_NAME = 60, 40
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def of_report(report: "Report") -> str:
+    interval, log = f"{100 * report.level:g}% interval", report.log
+    groups = list(report.groups.itertuples())
+    total = [next(pd.DataFrame([report.overall]).itertuples())] * (len(groups) > 1)
+    parts = [
+        repr(log),
+        table(
+            ["Group", "Rows", "Converted", "So far", "Rate", interval, "To come", ""],
+            map(_group_line, groups),
+            map(_group_line, total),
+        ),
+        *_notes(report),
+    ]
+    if report.effects is not None:
+        headings = ["Feature", "Value", "Against", "Odds ratio", interval]
+        parts.append(table(headings, map(_effect_line, report.effects.itertuples()), names=3))
+    if report.backtest is not None and report.backtest_as_of is not None:
+        lines = list(map(_backtest_line, report.backtest.itertuples()))
+        parts += [
+            f"Backtest: the log as of {log.clock.spell_moment(report.backtest_as_of)}, and what "
+            "its rows then did.",
+            table(
+                ["Group", "Rows", "So far", "Forecast", interval, "Actual", ""],
+                lines[:-1],
+                lines[-1:] * (len(lines) > 2),
+            ),
+        ]
+    return "\n\n".join(parts)
+
+
+def table(
+    headings: list[str],
+    lines: Iterable[Sequence[str]],
+    total: Iterable[Sequence[str]] = (),
+    names: int = 1,
+) -> str:
+    """Aligned columns, of which the first `names` are text. A long table is cut short."""
+    lines = list(lines)
+    rows = [headings, *lines[:_MOST_LINES], *total]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        padding = " " * (widths[column] - cell_len(cell))
+        return cell + padding if column < names else padding + cell
+
+    text = ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in rows]
+    if len(lines) > _MOST_LINES:
+        text.insert(1 + _MOST_LINES, f"and {len(lines) - _MOST_LINES:,} more")
+    return "\n".join(text)
+
+
+def shown(name: str) -> str:
+    """A name from a user's file, without the characters that a terminal would obey."""
+    name = name if len(name) <= _LONGEST_NAME else f"{name[:24]}...{name[-13:]}"
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], name) or "(empty)"
+
+
+def percent(rate: float) -> str:
+    return f"{rate:.{4 if 0 < rate < 0.001 else 2}%}"
+
+
+def _estimate(row: Any) -> list[str]:
+    interval = f"{percent(row.low)} to {percent(row.high)}"
+    return [percent(row.observed_rate), percent(row.rate), interval]
+
+
+def _group_line(row: Any) -> list[str]:
+    marks = "*" * bool(row.extrapolated) + "?" * bool(row.poorly_determined)
+    counts = f"{row.rows:,}", f"{row.conversions:,}"
+    return [shown(row.group), *counts, *_estimate(row), f"{row.to_come:,.1f}", marks]
+
+
+def _backtest_line(row: Any) -> list[str]:
+    actual = percent(row.actual_rate), "*" * row.extrapolated
+    return [shown(row.group), f"{row.rows:,}", *_estimate(row), *actual]
+
+
+def _effect_line(row: Any) -> list[str]:
+    against = "" if row.value.startswith("+") and not row.against else shown(row.against)
+    ratios = f"{row.odds_ratio:.3g}", f"{row.low:.3g} to {row.high:.3g}"
+    return [shown(row.feature), shown(row.value), against, *ratios]
+
+
+def _notes(report: "Report") -> list[str]:
+    notes = []
+    if report.overall["extrapolated"] or (
+        report.backtest is not None and report.backtest["extrapolated"].any()
+    ):
+        notes.append("* Extrapolated: too few of the group's rows have reached the horizon.")
+    if report.groups["poorly_determined"].any():
+        notes.append(f"? Poorly determined: fewer than {FEW} conversions.")
+    return ["\n".join(notes)] * bool(notes)
