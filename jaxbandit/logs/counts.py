@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbandit import models
 from jaxbandit.core.settings import SettingError
+from jaxbandit.logs import programs
 from jaxbandit.logs.conversion_log import ConversionLog
 
 MOST_GROUPS = 50_000
-KNOTS, _EVEN_KNOTS = 256, 64
-_SMALL_LOG, _FEW_GROUPS = 8192, 32  # all that are smaller share one compiled program
+_EVEN_KNOTS = 64  # the others are at quantiles of the delays
 
 
 class Counts(NamedTuple):
@@ -47,24 +46,8 @@ class Counts(NamedTuple):
         """Each group's own share converted by each knot."""
         counts = np.stack([self.waiting, self.converted])
         converted, group, cell = np.nonzero(counts)
-        log = weighted_log(None, cell, converted, counts[converted, group, cell], group)
-        fit = models.fit(log, models.Always(), models.KaplanMeier(by="group"))
-        curves = fit.within(np.arange(KNOTS), group=np.arange(log.groups)[:, None])
-        return np.asarray(curves, float)[: len(self.waiting), : len(self.knots)]
-
-
-def weighted_log(
-    features: np.ndarray | None,
-    cell: np.ndarray,
-    converted: np.ndarray,
-    count: np.ndarray,
-    group: np.ndarray,
-) -> models.Log:
-    """A log for the models, whose times are the cells' numbers. Kaplan-Meier needs only an order."""
-    groups = max(_FEW_GROUPS, int(group.max()) + 1)
-    log = models.Log.of(features, cell, converted, count, group=group, groups=groups, resolution=0)
-    spare = max(0, _SMALL_LOG - len(cell))
-    return log.per_row(lambda a: np.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, spare)]))
+        rows = programs.Weighted(None, cell, converted, counts[converted, group, cell], group)
+        return programs.kaplan_meier(rows)[: len(self.waiting), : len(self.knots)]
 
 
 def _cells(delays: np.ndarray, horizon: float) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +55,7 @@ def _cells(delays: np.ndarray, horizon: float) -> tuple[np.ndarray, np.ndarray]:
 
     That age is the cell's median delay. So where a cell has one delay, nothing is rounded.
     """
-    kept, most = np.unique(delays), KNOTS - _EVEN_KNOTS
+    kept, most = np.unique(delays), programs.CELLS - _EVEN_KNOTS
     if len(kept) > most:
         kept = delays[np.linspace(0, len(delays) - 1, most).astype(int)]
     knots = np.union1d(kept, np.linspace(0, horizon, _EVEN_KNOTS))

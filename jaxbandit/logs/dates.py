@@ -29,9 +29,10 @@ def date_order(sheet: Sheet, columns: Sequence[str]) -> str | None:
     """The one order in which dates such as 03/04/2018 all make sense, or None if there are none."""
     if sheet.spelling.date_order:
         return sheet.spelling.date_order
-    day = r"DISTINCT translate(regexp_extract(cell, '^\d+.\d+.\d+'), '.-', '//')"
+    day = r"DISTINCT translate(regexp_extract(cell, '^\d+.\d+.\d+'), '.-', '//') AS day"
     unclear = r"WHERE regexp_matches(cell, '^\d\d?[-/.]\d\d?[-/.]\d\d')"
-    days = pd.Series(sorted({d for column in columns for d in sheet.select(column, day, unclear)}))
+    found = {text for column in columns for text in sheet.query(column, day, unclear)["day"]}
+    days = pd.Series(sorted(found))
     readings = pd.DataFrame({order: _days(days, forms) for order, forms in _ORDERS.items()})
     readings = readings.set_axis(days).dropna(how="all")
     if readings.empty:

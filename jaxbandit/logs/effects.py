@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, ndtri
 
-from jaxbandit import models
 from jaxbandit.core.settings import RunError, SettingError
+from jaxbandit.logs import programs
 from jaxbandit.logs.conversion_log import ConversionLog
-from jaxbandit.logs.counts import Counts, weighted_log
+from jaxbandit.logs.counts import Counts
 from jaxbandit.logs.rates import Rates
 from jaxbandit.models.fitting import FEW
 
 MOST_VALUES, MOST_CELLS = 30, 300_000_000  # of one category; of distinct rows x columns
-_PENALTY = 1.0  # keeps the effect of a value without conversions finite
 _BLOCK = 2**18  # rows at a time in float64
 
 
@@ -52,21 +51,15 @@ def fit_effects(
             )
     x = np.stack([term.column for term in terms], axis=1, dtype=np.float32)
     cell, converted, group = counts.cell[first], converted[first], group[first]
-    fit = models.fit(
-        weighted_log(x, cell, converted, weight, group),
-        models.Logistic(penalty=_PENALTY),
-        models.KaplanMeier(by="group"),
-    )
-    if not np.isfinite(fit.log_likelihood):
-        raise RunError("the fit of the features failed: look for extreme values among them")
-    slopes = np.asarray(fit.conversion.coefficients, float)
+    fit = programs.regression(programs.Weighted(x, cell, converted, weight, group))
+    if not fit.converged:
+        raise RunError("the fit of the features did not settle: look for extreme values among them")
+    slopes = fit.slopes
     score = x @ slopes.astype(np.float32)
-    rate = expit(score + float(fit.conversion.intercept))
-    survival = np.asarray(
-        fit.delay(np.arange(len(counts.knots)), group=np.arange(fit.groups)[:, None])
+    rate, survival = expit(score + fit.intercept), fit.survival[group, cell]
+    converts = np.where(
+        converted, 1, rate * survival / np.maximum(1 - rate + rate * survival, 1e-12)
     )
-    survival = survival[group, cell]
-    converts = np.where(converted, 1, np.asarray(models.converts_later(rate, survival)))
     margin = ndtri((1 + level) / 2) * _standard_errors(x, weight, rate, converts)
     with np.errstate(over="ignore"):
         low, ratio, high = np.exp([slopes - margin, slopes, slopes + margin])
@@ -139,7 +132,9 @@ def _standard_errors(
     information = np.zeros((len(centre), len(centre)))
     for rows in (slice(first, first + _BLOCK) for first in range(0, len(x), _BLOCK)):
         block = np.pad(x[rows], [(0, 0), (1, 0)], constant_values=1) - centre
-        information += block.T * (curvature[rows] + _PENALTY * weight[rows] / weight.sum()) @ block
+        information += (
+            block.T * (curvature[rows] + programs.PENALTY * weight[rows] / weight.sum()) @ block
+        )
     # Features that copy each other leave a direction without information, and a boundless interval.
     sizes, directions = np.linalg.eigh(information)
     return np.sqrt(directions**2 @ (1 / np.maximum(sizes, 1e-9)))[1:]

@@ -56,28 +56,33 @@ class Sheet:
             self._database, source, wanted, self.spelling.encoding
         )
 
-    def select(self, column: str, what: str, rest: str = "", **parameters: Any) -> np.ndarray:
-        """The value of an SQL expression in `cell`, for each row or as `rest` says."""
+    def query(self, column: str, what: str, rest: str = "", **parameters: Any) -> dict[str, Any]:
+        """Select from a table of the column's `cell` and the `row`'s position, in any order."""
         cells = f"SELECT c{self.positions[column]} AS cell, rowid AS row FROM cells"
-        query = self._database.execute(f"SELECT {what} AS x FROM ({cells}) {rest}", parameters)
-        values = query.fetchnumpy()["x"]
-        return np.ma.filled(values, np.nan if values.dtype.kind == "f" else "")
+        query = f"SELECT {what} FROM ({cells}) AS cells {rest}"
+        return self._database.execute(query, parameters).fetchnumpy()
+
+    def select(self, column: str, what: str, rest: str = "", **parameters: Any) -> np.ndarray:
+        """An SQL expression in `cell`, row by row. NULL becomes NaN or empty text."""
+        rows, values = self.query(column, f"row, {what} AS x", rest, **parameters).values()
+        values = np.ma.filled(values, np.nan if values.dtype.kind == "f" else "")
+        # DuckDB answers even a long IN with a join, which may reorder the rows.
+        return values if (rows[:-1] < rows[1:]).all() else values[np.argsort(rows, kind="stable")]
 
     def text(self, column: str, rows: np.ndarray | None = None) -> np.ndarray:
         """The cells as they are written, of all rows or of those at these ascending positions."""
         if rows is None:
             return self.select(column, "cell")
         self._database.register("chosen", pd.DataFrame({"row": rows}))
-        return self.select(column, "cell", "SEMI JOIN chosen USING (row) ORDER BY row")
+        return self.select(column, "cell", "SEMI JOIN chosen USING (row)")
 
     def categories(self, column: str) -> pd.Categorical:
         """The same as `text`, in a fraction of the memory."""
-        self._database.execute(
-            "CREATE OR REPLACE TYPE category AS ENUM "
-            f"(SELECT coalesce(c{self.positions[column]}, '') FROM cells UNION SELECT '' ORDER BY 1)"
-        )
-        cells = f"SELECT coalesce(c{self.positions[column]}, '')::category AS x FROM cells"
-        return pd.Categorical(self._database.sql(cells).df()["x"], ordered=False)
+        names = np.sort(self.query(column, "DISTINCT coalesce(cell, '') AS name")["name"])
+        codes = pd.DataFrame({"name": names, "code": np.arange(len(names), dtype=np.int32)})
+        self._database.register("codes", codes)
+        joined = self.select(column, "code", "JOIN codes ON name = coalesce(cell, '')")
+        return pd.Categorical.from_codes(joined, pd.Index(names))
 
     def filled(self, column: str) -> np.ndarray:
         missing = [*MISSING, *(text.strip().lower() for text in self.spelling.missing)]

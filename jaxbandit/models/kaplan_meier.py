@@ -41,12 +41,16 @@ class KaplanMeier:
 
 def kaplan_meier(time: ArrayLike, event: ArrayLike, weight: ArrayLike | None = None) -> StepCurve:
     """The plain weighted Kaplan-Meier curve, in which every row converts in the end."""
-    return _plain_curve(
-        KaplanMeier().arrange(Log.of(None, time, event, weight, resolution=0).padded())
-    )
+    return plain_curve(Log.of(None, time, event, weight, resolution=0))
+
+
+def plain_curve(log: Log, by: str = "nothing") -> StepCurve:
+    """The same for a log, or for each of its groups. It needs no EM, and so compiles sooner."""
+    model = KaplanMeier(by)
+    return _product_limit(model, model.arrange(log.padded()))
 
 
 @jax.jit
-def _plain_curve(log: Log) -> StepCurve:
-    fitter, _ = KaplanMeier().bind(log, closed_tail=False)
+def _product_limit(model: KaplanMeier, log: Log) -> StepCurve:
+    fitter, _ = model.bind(log, closed_tail=False)
     return fitter.finish(fitter.start)
