@@ -11,7 +11,9 @@ from jaxbandit.cli import app
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 WITH_CODE = sorted(path for path, text in PAGES.items() if "```python" in text)
-COMMANDS = sorted(re.findall(r"(?:^|-m )jaxbandit (.*)$", "\n".join(PAGES.values()), re.MULTILINE))
+COMMAND = re.compile(r"(?:^|-m )jaxbandit ([^`\n]*)$", re.MULTILINE)
+COMMANDS = sorted(COMMAND.findall("\n".join(PAGES.values())))
+ON_A_LOG = ("fit ", "allocate ")  # these read a file that their page's Python has written
 
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
@@ -20,9 +22,13 @@ def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
     code = "\n".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL))
     exec(compile(code, page.name, "exec"), {"__name__": __name__})
     assert "nan" not in capsys.readouterr().out
+    for command in COMMAND.findall(PAGES[page]):
+        if command.startswith(ON_A_LOG):
+            result = CliRunner().invoke(app, command.split())
+            assert result.exit_code == 0, result.output
 
 
-@pytest.mark.parametrize("command", [command for command in COMMANDS if "`" not in command])
+@pytest.mark.parametrize("command", [c for c in COMMANDS if not c.startswith(ON_A_LOG)])
 def test_commands_run_when_shortened(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shorter = " --horizon 20 --replicas 2" if command.startswith("run") else ""

@@ -30,7 +30,7 @@ def test_each_layer_imports_only_from_those_below_it():
 def test_importing_starts_no_device_and_loads_no_plotting_library():
     script = """
 import sys, jax, jaxbandit.cli
-assert "matplotlib" not in sys.modules
+assert not {"matplotlib", "pandas", "duckdb"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 2)  # refused once a device has started
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -127,6 +127,9 @@ def evident_end(times: np.ndarray) -> float:
     One mistyped year would make every row look old, and so undo the whole correction. An as-of time
     that is too early only leaves some events unused.
     """
+    earlier = times[times < times.max()]
+    if len(earlier) >= _RECENT and 0 < 3 * np.ptp(earlier) < times.max() - earlier.max():
+        times = earlier  # many rows may share one far date that stands for "never"
     strays = min(len(times) - _RECENT, max(3, len(times) // 200))
     if strays < 1:
         return float(times.max())

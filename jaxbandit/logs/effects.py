@@ -5,17 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, exprel, ndtri
 
 from jaxbandit.core.settings import RunError, SettingError
 from jaxbandit.logs import programs
 from jaxbandit.logs.conversion_log import ConversionLog
 from jaxbandit.logs.counts import Counts
-from jaxbandit.logs.rates import Rates
-from jaxbandit.models.fitting import FEW
 
 MOST_VALUES, MOST_CELLS = 30, 300_000_000  # of one category; of distinct rows x columns
-_BLOCK = 2**18  # rows at a time in float64
+_NEVER = 1e-9  # a chance
+_BLOCK = 2**16  # rows at a time in float64
 
 
 class Term(NamedTuple):
@@ -28,64 +27,56 @@ class Term(NamedTuple):
 
 
 def fit_effects(
-    log: ConversionLog, counts: Counts, rates: Rates, level: float
+    log: ConversionLog, counts: Counts, level: float
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """The table of odds ratios, and what each row's features add to its log odds.
+    """The table of odds ratios, and each row's log odds of converting yet if it is pending.
 
     The log ends at the horizon, so the logistic model's p(x) is the chance to convert by then.
     """
+    features = [_common_values(column) for _, column in log.features.reset_index(drop=True).items()]
+    group = log.rows["group"].reset_index(drop=True)
+    # Groups differ in rate and delay, and a feature should not take the credit for that.
+    is_feature = any(
+        column.equals(group) for _, column in log.features.reset_index(drop=True).items()
+    )
+    controls = [] if is_feature or len(group.cat.categories) == 1 else [_commonest(group)]
     converted = log.rows["converted"].to_numpy()
-    group = _delay_groups(counts, rates)[log.rows["group"].cat.codes]
-    features = log.features.reset_index(drop=True).apply(_common_values)
-    keys = [group, counts.cell, converted, *(features[name] for name in features)]
-    kind = features.groupby(keys, observed=True, dropna=False, sort=False).ngroup().to_numpy()
+    keys = [counts.cell, converted, *features, *controls]
+    kind = group.groupby(keys, observed=True, dropna=False, sort=False).ngroup().to_numpy()
     _, first, weight = np.unique(kind, return_index=True, return_counts=True)
 
-    terms: list[Term] = []
-    for name, column in features.iloc[first].items():
-        terms += _terms(str(name), column, weight)
-        if len(terms) * len(first) > MOST_CELLS:
-            raise SettingError(
-                f"{len(first):,} different rows with {len(terms):,} or more columns of features "
-                f"exceed {MOST_CELLS:,} cells: fit fewer features, or a sample of the rows"
-            )
-    x = np.stack([term.column for term in terms], axis=1, dtype=np.float32)
-    cell, converted, group = counts.cell[first], converted[first], group[first]
-    fit = programs.regression(programs.Weighted(x, cell, converted, weight, group))
+    terms = [term for column in features for term in _terms(column.iloc[first], weight)]
+    columns = [*terms, *(term for c in controls for term in _terms(c.iloc[first], weight))]
+    if len(columns) * len(first) > MOST_CELLS:
+        raise SettingError(
+            f"{len(first):,} different rows with {len(columns):,} columns of features exceed "
+            f"{MOST_CELLS:,} cells: fit fewer features, or a sample of the rows"
+        )
+    x = np.stack([term.column for term in columns], axis=1, dtype=np.float32)
+    x -= weight.astype(np.float32) @ x / weight.sum()
+    rows = programs.Weighted(x, counts.cell[first], converted[first], weight)
+    fit = programs.regression(rows)
     if not fit.converged:
         raise RunError("the fit of the features did not settle: look for extreme values among them")
-    slopes = fit.slopes
-    score = x @ slopes.astype(np.float32)
-    rate, survival = expit(score + fit.intercept), fit.survival[group, cell]
-    converts = np.where(
-        converted, 1, rate * survival / np.maximum(1 - rate + rate * survival, 1e-12)
-    )
-    margin = ndtri((1 + level) / 2) * _standard_errors(x, weight, rate, converts)
+
+    odds, errors = _odds_and_errors(rows, fit)
+    slopes, margin = fit.slopes[: len(terms)], ndtri((1 + level) / 2) * errors[: len(terms)]
     with np.errstate(over="ignore"):
         low, ratio, high = np.exp([slopes - margin, slopes, slopes + margin])
     table = pd.DataFrame([term[:3] for term in terms], columns=list(Term._fields[:3]))
-    return table.assign(odds_ratio=ratio, low=low, high=high), score[kind]
+    return table.assign(odds_ratio=ratio, low=low, high=high), odds[kind]
 
 
-def shifted(chance: np.ndarray, score: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Add each row's score to its log odds, and keep each group's total as it was."""
-    odds, total = logit(chance) + score, np.bincount(group, chance)
+def shared_out(totals: np.ndarray, odds: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Chances from log odds, shifted in each group so that they add up to its total."""
     for _ in range(100):
         chance = expit(odds)
-        slope = np.bincount(group, chance * (1 - chance)) + 1e-12
-        step = np.clip((total - np.bincount(group, chance)) / slope, -1, 1)
-        if np.abs(step).max(initial=0) < 1e-9:
+        found = np.bincount(group, chance, len(totals))
+        step = np.log(np.maximum(totals, 1e-12) / np.maximum(found, 1e-300)) * (found > 0)
+        if np.abs(step).max() < 1e-9:
             break
-        odds += step[group]
+        odds = odds + step[group]
     return chance
-
-
-def _delay_groups(counts: Counts, rates: Rates) -> np.ndarray:
-    """A group keeps its own delay law if it can show one. The others join the best known."""
-    conversions = counts.converted.sum(axis=1)
-    own = ~rates.extrapolated & (conversions >= FEW)
-    best = np.lexsort((conversions, rates.own.sum(axis=1), own))[-1]
-    return np.unique(np.where(own, np.arange(len(own)), best), return_inverse=True)[1]
 
 
 def _common_values(column: pd.Series) -> pd.Series:
@@ -99,11 +90,16 @@ def _common_values(column: pd.Series) -> pd.Series:
             f"rows, such as {rows.index[0][:40]!r}. Leave out ids and dates, and write numbers "
             "without their unit"
         )
-    return column.cat.set_categories(list(rows.index[:MOST_VALUES]))
+    return _commonest(column)
 
 
-def _terms(name: str, column: pd.Series, weight: np.ndarray) -> Iterator[Term]:
-    absent = column.isna().to_numpy()
+def _commonest(column: pd.Series) -> pd.Series:
+    rows = column.value_counts()
+    return column.cat.set_categories(list(rows.index[rows > 0][:MOST_VALUES]))
+
+
+def _terms(column: pd.Series, weight: np.ndarray) -> Iterator[Term]:
+    name, absent = str(column.name), column.isna().to_numpy()
     if column.dtype.kind == "f":
         values, against = column.to_numpy(), "the mean"
         mean = np.average(values[~absent], weights=weight[~absent]) if not absent.all() else 0
@@ -123,18 +119,31 @@ def _terms(name: str, column: pd.Series, weight: np.ndarray) -> Iterator[Term]:
         raise SettingError(f"the feature {name!r} is the same in every row, so it has no effect")
 
 
-def _standard_errors(
-    x: np.ndarray, weight: np.ndarray, rate: np.ndarray, converts: np.ndarray
-) -> np.ndarray:
-    """From the observed information: that of a complete log, less what the pending rows hide."""
-    curvature = weight * (rate * (1 - rate) - converts * (1 - converts))
-    centre = np.append(0, weight.astype(np.float32) @ x / weight.sum())
-    information = np.zeros((len(centre), len(centre)))
-    for rows in (slice(first, first + _BLOCK) for first in range(0, len(x), _BLOCK)):
-        block = np.pad(x[rows], [(0, 0), (1, 0)], constant_values=1) - centre
-        information += (
-            block.T * (curvature[rows] + programs.PENALTY * weight[rows] / weight.sum()) @ block
-        )
+def _odds_and_errors(
+    rows: programs.Weighted, fit: programs.Regression
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's log odds by equation 1, and the slopes' standard errors.
+
+    Those come from the squares of the rows' gradients, in the rate's and the delay's slopes
+    together, since among young rows a lower rate and a slower pace look alike.
+    """
+    x, converted = np.asarray(rows.features), rows.converted
+    prior = fit.intercept + x @ fit.slopes.astype(np.float32)
+    baseline = np.append(0, -np.log(np.maximum(fit.survival, _NEVER)))
+    pace = np.exp(x @ fit.speeds.astype(np.float32))
+    before, after = pace * baseline[rows.cell], pace * baseline[rows.cell + 1]
+    odds = prior + np.where(fit.survival[rows.cell] > 0, -after, 4 * np.log(_NEVER))
+    converts = np.where(converted, 1, expit(odds))
+    in_rate = converts - expit(prior)
+    in_pace = np.where(converted, 1 / exprel(after - before) - before, -converts * after)
+
+    size = x.shape[1] + 1
+    information = np.zeros((2 * size, 2 * size))
+    for part in (slice(first, first + _BLOCK) for first in range(0, len(x), _BLOCK)):
+        block, weight = np.pad(x[part], [(0, 0), (1, 0)], constant_values=1), rows.weight[part]
+        gradients = np.hstack([block * in_rate[part, None], block * in_pace[part, None]])
+        penalty = programs.PENALTY * block.T * (weight / rows.weight.sum()) @ block
+        information += gradients.T * weight @ gradients + np.kron(np.eye(2), penalty)
     # Features that copy each other leave a direction without information, and a boundless interval.
     sizes, directions = np.linalg.eigh(information)
-    return np.sqrt(directions**2 @ (1 / np.maximum(sizes, 1e-9)))[1:]
+    return odds, np.sqrt(directions**2 @ (1 / np.maximum(sizes, 1e-9)))[1:size]

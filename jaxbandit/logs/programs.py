@@ -1,6 +1,6 @@
 """The two model fits behind a report, on weighted counts and with as little compiling as can be.
 
-Their times are the numbers of the cells in `Counts`, since Kaplan-Meier needs only an order.
+Their times are the numbers of the cells in `Counts`, since Kaplan-Meier and Cox need only an order.
 """
 
 from collections.abc import Callable
@@ -26,13 +26,14 @@ class Weighted(NamedTuple):
     cell: np.ndarray
     converted: np.ndarray
     weight: np.ndarray
-    group: np.ndarray
+    group: np.ndarray | None = None
 
 
 class Regression(NamedTuple):
     intercept: Any
-    slopes: Any
-    survival: Any  # [groups, cells]
+    slopes: Any  # of the log odds
+    speeds: Any  # slopes of the log hazard
+    survival: Any  # [cells], where all features are 0
     converged: Any
 
 
@@ -42,27 +43,28 @@ def kaplan_meier(rows: Weighted) -> np.ndarray:
 
 
 def regression(rows: Weighted) -> Regression:
-    """A logistic rate, with a delay law of any shape for each group."""
+    """A logistic rate, and a delay of any shape whose pace depends on the features too."""
     return _run(_regression, rows)
 
 
 def _plain_curves(log: models.Log) -> jax.Array:
-    return _survival(plain_curve(log, by="group"), log)
+    return plain_curve(log, by="group")(np.arange(CELLS), group=np.arange(log.groups)[:, None])
 
 
 def _regression(log: models.Log) -> Regression:
-    fit = models.fit(log, models.Logistic(penalty=PENALTY), models.KaplanMeier(by="group"))
-    rate = fit.conversion
-    return Regression(rate.intercept, rate.coefficients, _survival(fit.delay, log), fit.converged)
-
-
-def _survival(curve: Any, log: models.Log) -> jax.Array:
-    return curve(np.arange(CELLS), group=np.arange(log.groups)[:, None])
+    fit = models.fit(
+        log, models.Logistic(penalty=PENALTY), models.Cox(penalty=PENALTY), models.EM()
+    )
+    survival = fit.delay(np.arange(CELLS), np.zeros(fit.dim, np.float32))
+    rate, delay = fit.conversion, fit.delay
+    return Regression(
+        rate.intercept, rate.coefficients, delay.coefficients, survival, fit.converged
+    )
 
 
 def _run(function: Callable, rows: Weighted) -> Any:
-    groups = max(_FEW_GROUPS, int(rows.group.max()) + 1)
-    log = models.Log.of(*rows[:4], group=rows.group, groups=groups, resolution=0)
+    groups = None if rows.group is None else max(_FEW_GROUPS, int(rows.group.max()) + 1)
+    log = models.Log.of(*rows[:4], group=rows.group, groups=groups, resolution=1)
     if (spare := _FEW_ROWS - len(rows.cell)) > 0:
         log = log.per_row(lambda a: np.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, spare)]))
     result = (

@@ -68,8 +68,8 @@ def _greenwood(
     survivors = counts.at_risk - counts.converted
     terms = _ratio(counts.converted * own, counts.at_risk * survivors)
     oldest = np.where(own, survivors, np.inf).min(axis=1)
-    variance = np.where(oldest > 0, (1 - rate) ** 2 * terms.sum(axis=1), 0)
-    return rate, variance, np.where(oldest > 0, 1 - rate, 1 / counts.rows) / (oldest + 1)
+    step = np.where(oldest > 0, _ratio((1 - rate) ** 2, oldest + 1 - rate), 1 / counts.rows)
+    return rate, (1 - rate) ** 2 * terms.sum(axis=1), step
 
 
 def _beta_interval(

@@ -11,7 +11,7 @@ from jaxbandit.logs import summary
 from jaxbandit.logs.cohorts import cohorts
 from jaxbandit.logs.conversion_log import ConversionLog, rounding
 from jaxbandit.logs.counts import Counts
-from jaxbandit.logs.effects import fit_effects, shifted
+from jaxbandit.logs.effects import fit_effects, shared_out
 from jaxbandit.logs.files import Source
 from jaxbandit.logs.rates import Rates
 from jaxbandit.logs.reading import WHOLE_LOG, read
@@ -75,8 +75,9 @@ def fit(
     scores, effects = np.zeros(len(group)), None
     scores[pending] = rates.converts_later(group[pending], counts.cell[pending])
     if len(log.features.columns):
-        effects, score = fit_effects(log, counts, rates, level)
-        scores[pending] = shifted(scores[pending], score[pending], group[pending])
+        effects, odds = fit_effects(log, counts, level)
+        to_come = np.bincount(group, scores)
+        scores[pending] = shared_out(to_come, odds[pending], group[pending])
 
     table = _table(log, counts, rates)
     groups = table[:-1].sort_values("rows", ascending=False, kind="stable", ignore_index=True)

@@ -103,7 +103,7 @@ class Sheet:
             self.refuse(
                 column,
                 np.abs(best.values - other[0].values) > 0,
-                "reads both ways. Give --decimal . or --decimal ,",
+                "reads both ways. Write numbers like 1234.5 or, for a log, give its --decimal mark",
             )
         return best
 

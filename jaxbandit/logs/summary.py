@@ -32,6 +32,8 @@ def of_report(report: "Report") -> str:
     if report.effects is not None:
         headings = ["Feature", "Value", "Against", "Odds ratio", interval]
         parts.append(table(headings, map(_effect_line, report.effects.itertuples()), names=3))
+        if report.groups["extrapolated"].all():
+            parts.append("No group has reached the horizon, so these hold only for the ages seen.")
     if report.backtest is not None and report.backtest_as_of is not None:
         lines = list(map(_backtest_line, report.backtest.itertuples()))
         parts += [

@@ -38,7 +38,7 @@ def from_times(rejects: Rejects, layout: Layout) -> Timeline:
         event = _events(rejects, layout.event)
         either = event | ~np.isnan(converted)
         rejects.add(faults.CONTRADICTION, event == np.isnan(converted), either)
-    start = _as_coarse(start, converted, clock)
+    converted = _in_step(converted, start, clock)
     rejects.add(faults.BEFORE_START, converted < start, ~np.isnan(converted))
     return Timeline(start, converted, None, clock)
 
@@ -79,13 +79,13 @@ def from_two_files(
     keep_first(rejects, ids, start)
     other_clock = _clock(arrivals.sheet, [layout.converted], layout.unit, clock.dates)
     time = _conversions(arrivals, layout.converted, other_clock, start)
-    start = _as_coarse(start, time, clock)
 
     rows = np.flatnonzero(rejects.kept)
     row = np.append(rows, -1)[pd.Index(_keys(ids[rows])).get_indexer(pd.Index(_keys(arrived_ids)))]
-    arrived = ~np.isnan(time)
+    arrived, began = ~np.isnan(time), np.append(start, np.nan)[row]
+    time = _in_step(time, began, clock)
     arrivals.add(faults.UNKNOWN_ID, arrived & (row < 0), arrived)
-    arrivals.add(faults.BEFORE_START, time < np.append(start, np.nan)[row], arrived)
+    arrivals.add(faults.BEFORE_START, time < began, arrived)
     spoiled = row[~arrivals.kept & (row >= 0)]
     arrivals.add(faults.REPEATED_CONVERSION, _repeats(row, time, arrived & arrivals.kept))
 
@@ -161,8 +161,7 @@ def _durations(sheet: Sheet, column: str, unit: str | None) -> tuple[Column, flo
     return sheet.numbers(column), seconds_in("--unit", unit) if unit else None
 
 
-def _as_coarse(start: np.ndarray, converted: np.ndarray, clock: Clock) -> np.ndarray:
-    """A conversion known only by its date would seem to precede a start earlier that day."""
-    known = converted[~np.isnan(converted)]
-    whole_days = clock.dates and len(known) > 0 and not (known % DAY).any()
-    return np.floor(start / DAY) * DAY if whole_days else start
+def _in_step(converted: np.ndarray, start: np.ndarray, clock: Clock) -> np.ndarray:
+    """A conversion known only by its date gets its start's time of day, and so cannot precede it."""
+    whole_days = clock.dates and not (converted % DAY > 0).any()
+    return converted + np.nan_to_num(start % DAY) if whole_days else converted

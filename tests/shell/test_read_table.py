@@ -23,6 +23,7 @@ def write(tmp_path):
         "\ufeff" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
         CLEAN.replace(",", "\t").replace("kind", "Kind"),
         "An export,,\n" + CLEAN.replace("\n,red", "\n#N/A, Red").replace("?,b", "NULL,b "),
+        CLEAN.replace(",", ";").replace("0;", "0,5;"),
         "An export\n\n" + CLEAN + "\n,,\n",
     ],
 )
@@ -46,12 +47,11 @@ def test_the_mushroom_table_is_an_environment(data):
         (CLEAN, "size", "1 of 4 rows have no label"),
         ("a\nb\na\n", 1, "a label and a feature"),
         ("a,1\nb,2\n" * 9 + "a,1,1\n", 1, "same number of cells"),
-        ("x;kind\n0,5;a\n1,5;b\n", "kind", "'x' has '0,5' among numbers"),
-        ("a;0,5\nb;1,5\n" * 2, 1, "both commas and semicolons"),
-        (CLEAN.replace("30", "inf"), "kind", "'size' has 'inf' among numbers"),
-        ("id,kind\n" + "".join(f"u{n},{n % 2}\n" for n in range(300)), "kind", "'id' has 300"),
+        ("x;kind\n1,500;a\n2,250;b\n", "kind", "'1,500' in column 'x' reads both ways"),
+        (CLEAN.replace("30", "inf"), "kind", "row 3: 'inf' in column 'size' is among numbers"),
+        ("id,kind\n" + "".join(f"u{n},{n % 2}\n" for n in range(300)), "kind", "'id' .* has 300"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_bad_tables_are_named(write, text, label, message):
     with pytest.raises(jb.SettingError, match=message):
