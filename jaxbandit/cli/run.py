@@ -52,7 +52,8 @@ def run(
     sizes = {"horizon": horizon, "batch": batch, "replicas": replicas, "seed": seed}
     title = f"{env}, {delay} delays" + ("" if window is None else f", window {window}")
     with _mistakes_as_messages():
-        world = parse("environment", env, delay=parse("delay", delay), window=window)
+        censoring = {} if window is None else {"window": window}
+        world = parse("environment", env, delay=parse("delay", delay), **censoring)
         specs = agent or (
             _FOR_CONVERSIONS if world.spec(1, 1).rewards == "conversions" else _FOR_VALUES
         )

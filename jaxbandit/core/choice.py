@@ -1,7 +1,7 @@
 """From scores to a decision."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit.core import draws
 from jaxbandit.core.records import Decision
@@ -26,5 +26,15 @@ def choose_best(key: Array, scores: Array, mask: Array) -> Decision:
     draw = draws.integers(key)
     member = draw % len(scores)
     skipped = (draw // len(scores)) % jnp.maximum(ties[member], 1)
-    arm = (jnp.cumsum(best[member], dtype=jnp.int32) <= skipped).sum(dtype=jnp.int32)
+    arm = (_counted(best[member]) <= skipped).sum(dtype=jnp.int32)
     return Decision(jnp.where(mask.any(), arm, -1), shares.mean(axis=0))
+
+
+def _counted(flags: Array) -> Array:
+    """The running count of true flags."""
+    if len(flags) > 32:
+        return jnp.cumsum(flags, dtype=jnp.int32)
+    # As the bits of one word, which is several times faster in a batch.
+    bit = jnp.uint32(1) << jnp.arange(len(flags), dtype=jnp.uint32)
+    word = jnp.where(flags, bit, 0).sum(dtype=jnp.uint32)
+    return lax.population_count(word & (2 * bit - 1)).astype(jnp.int32)

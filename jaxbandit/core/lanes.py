@@ -64,3 +64,10 @@ def with_room_for(
     sizes = [size for size in smaller if size < capacity] + [capacity]
     branch = (largest_of_lanes(count) > jnp.array(sizes)).sum()
     return lax.switch(branch, [partial(work, size) for size in sizes])
+
+
+def when(due: Array, change: Callable[[T], T], state: T) -> T:
+    """`change(state)` if it is due. Unlike `cond`, this copies nothing when it is not."""
+    return lax.while_loop(
+        lambda now: now[0], lambda now: (jnp.bool_(False), change(now[1])), (due, state)
+    )[1]

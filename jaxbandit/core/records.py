@@ -31,6 +31,8 @@ class Spec:
     """Only rewards of 1 arrive; or all arrive, and are 0 or 1; or all arrive, as any numbers."""
     arm_ids: int | None = whole(None)
     """Every arm's id is below this. By default, below `arms`."""
+    live_arms: int | None = whole(None)
+    """The most arms in use at one time, if that is fewer than `arm_ids`."""
 
     @property
     def dim(self) -> int:

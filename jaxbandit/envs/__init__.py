@@ -1,5 +1,6 @@
 """Simulated environments and their delay laws."""
 
+from jaxbandit.envs.campaign import Campaign
 from jaxbandit.envs.dataset import Dataset
 from jaxbandit.envs.delays import (
     NEVER,
@@ -21,6 +22,7 @@ from jaxbandit.envs.mailbox import Mailbox
 
 __all__ = [
     "NEVER",
+    "Campaign",
     "Criteo",
     "Dataset",
     "Empirical",

@@ -34,6 +34,21 @@ def _ticks(delay: Array) -> Array:
     return jnp.minimum(delay, NEVER).astype(jnp.int32)
 
 
+class _RoundedDown:
+    """A law of real durations."""
+
+    def durations(self, key: Array, size: int) -> Array:
+        raise NotImplementedError
+
+    def sample(self, key: Array, size: int) -> Array:
+        return _ticks(self.durations(key, size))
+
+
+def durations(law: Delay, key: Array, size: int) -> Array:
+    """Draws before they are rounded down, which is when to stretch them."""
+    return getattr(law, "durations", law.sample)(key, size).astype(jnp.float32)
+
+
 @pytree
 class Geometric:
     """Geometric on 1, 2, 3, ..."""
@@ -69,13 +84,13 @@ class Uniform:
 
 
 @pytree
-class Pareto:
+class Pareto(_RoundedDown):
     """Pareto with minimum 1, rounded down: P(delay >= t) = t ** -alpha."""
 
     alpha: float = real(above=0)
 
-    def sample(self, key: Array, size: int) -> Array:
-        return _ticks(uniform(key, size) ** (-1 / self.alpha))
+    def durations(self, key: Array, size: int) -> Array:
+        return uniform(key, size) ** (-1 / self.alpha)
 
 
 @pytree
@@ -103,43 +118,43 @@ class Student:
 
 
 @pytree
-class Weibull:
+class Weibull(_RoundedDown):
     """Weibull, rounded down: P(delay >= t) = exp(-(t / scale) ** shape)."""
 
     scale: float = real(above=0)
     shape: float = real(above=0)
 
-    def sample(self, key: Array, size: int) -> Array:
-        return _ticks(self.scale * (-jnp.log(uniform(key, size))) ** (1 / self.shape))
+    def durations(self, key: Array, size: int) -> Array:
+        return self.scale * (-jnp.log(uniform(key, size))) ** (1 / self.shape)
 
 
 @pytree
-class Lognormal:
+class Lognormal(_RoundedDown):
     """The exponential of N(mu, sigma squared), rounded down."""
 
     mu: float = real()
     sigma: float = real(at_least=0)
 
-    def sample(self, key: Array, size: int) -> Array:
-        return _ticks(jnp.exp(self.mu + self.sigma * normal(key, size)))
+    def durations(self, key: Array, size: int) -> Array:
+        return jnp.exp(self.mu + self.sigma * normal(key, size))
 
 
 @pytree
-class Criteo:
+class Criteo(_RoundedDown):
     """Criteo's click-to-conversion delays (Diemert et al. 2017), at 100 seconds a tick."""
 
-    def sample(self, key: Array, size: int) -> Array:
+    def durations(self, key: Array, size: int) -> Array:
         probability, log_seconds = np.array(list(_CRITEO)), np.log(list(_CRITEO.values()))
         start, width, rise = np.float32(
             [[probability[:-1]], [np.diff(probability)], [np.diff(log_seconds)]]
         )
         # Linear interpolation in log time as a sum of ramps, which needs no search.
         ramps = jnp.clip((uniform(key, size, 1) - start) / width, 0, 1)
-        return _ticks(jnp.exp((ramps * rise).sum(axis=1)) / _CRITEO_SECONDS_A_TICK)
+        return jnp.exp((ramps * rise).sum(axis=1)) / _CRITEO_SECONDS_A_TICK
 
 
 @pytree
-class Empirical:
+class Empirical(_RoundedDown):
     """Drawn with replacement from delays of your own, rounded down."""
 
     delays: Array | np.ndarray = real(at_least=0, ndim=1)
@@ -148,5 +163,5 @@ class Empirical:
         if np.size(self.delays) == 0:
             raise SettingError("Empirical: delays must be a list of one or more numbers")
 
-    def sample(self, key: Array, size: int) -> Array:
-        return _ticks(jax.random.choice(key, jnp.asarray(self.delays), (size,)))
+    def durations(self, key: Array, size: int) -> Array:
+        return jax.random.choice(key, jnp.asarray(self.delays), (size,))

@@ -1,0 +1,49 @@
+"""Common practice: count a pending decision as a no, at once or after a wait."""
+
+from dataclasses import replace
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit.agents.cohort_base import State
+from jaxbandit.agents.common import least
+from jaxbandit.agents.rate_ts import RateTS
+from jaxbandit.core.pytree import pytree
+from jaxbandit.core.records import Spec
+from jaxbandit.core.settings import one_of, whole
+from jaxbandit.models.cohorts import Cohorts
+from jaxbandit.models.delay_bins import Maturity
+
+
+@pytree
+class NaiveTS(RateTS):
+    """Thompson sampling that counts every pending decision as a no."""
+
+    def _evidence(self, cohorts: Cohorts, clock: Array) -> tuple[Cohorts, Maturity]:
+        return cohorts, Maturity.complete(len(cohorts.plays))
+
+
+@pytree
+class _Wait:
+    """Apart, so that these settings come first."""
+
+    ticks: int = whole(7, at_least=0)
+    """The wait."""
+    late: str = one_of("ignore", "count")
+    """What to do with a conversion that takes longer."""
+
+
+@pytree
+class WaitTS(RateTS, _Wait):
+    """Thompson sampling that counts a decision only once it has waited a set time."""
+
+    def init(self, key: Array, spec: Spec) -> State:
+        window = least(spec.window, self.ticks if self.late == "ignore" else None)
+        return super().init(key, replace(spec, window=window))
+
+    def _wait(self) -> int:
+        return self.ticks
+
+    def _evidence(self, cohorts: Cohorts, clock: Array) -> tuple[Cohorts, Maturity]:
+        waited = cohorts.timeline.ages(clock)[0] >= self.ticks
+        return cohorts.faded(waited.astype(jnp.float32)), Maturity.complete(len(waited))

@@ -1,0 +1,76 @@
+"""All of the past in a fixed number of spans, which widen in proportion to their age."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit.core.records import Plays
+from jaxbandit.core.settings import LARGEST_WHOLE
+
+T = TypeVar("T")
+
+
+class Timeline(NamedTuple):
+    """Spans of decisions, oldest first. New decisions join the last."""
+
+    end: Array  # [spans] one more than the last decision's id
+    earliest: Array  # the time of the first decision; in an empty span, above `latest`
+    latest: Array
+
+    @staticmethod
+    def empty(spans: int) -> "Timeline":
+        zeros = jnp.zeros(spans, jnp.int32)
+        return Timeline(zeros, zeros + LARGEST_WHOLE, zeros - 1)
+
+    def extended(self, played: Plays) -> "Timeline":
+        is_last = jnp.arange(len(self.end)) == len(self.end) - 1
+        end = jnp.where(played.valid, played.id + 1, 0).max()
+        earliest = jnp.where(played.valid, played.time, LARGEST_WHOLE).min()
+        latest = jnp.where(played.valid, played.time, -1).max()
+        return Timeline(
+            jnp.where(is_last, jnp.maximum(self.end, end), self.end),
+            jnp.where(is_last, jnp.minimum(self.earliest, earliest), self.earliest),
+            jnp.where(is_last, jnp.maximum(self.latest, latest), self.latest),
+        )
+
+    def span_of(self, decision: Array) -> Array:
+        """The span that holds each of these decision ids."""
+        return (self.end[:-1, None] <= decision[None]).sum(axis=0, dtype=jnp.int32)
+
+    def ages(self, clock: Array) -> tuple[Array, Array]:
+        """The longest delay that each span's youngest and oldest decisions could have shown."""
+        filled = self.earliest <= self.latest
+        youngest, oldest = (
+            jnp.where(filled, clock - 1 - time, -1).astype(jnp.float32)
+            for time in (self.latest, self.earliest)
+        )
+        return youngest, oldest
+
+    def mean_ages(self, clock: Array) -> Array:
+        return jnp.add(*self.ages(clock)) / 2
+
+    def rolled(self, sums: T, clock: Array) -> tuple["Timeline", T]:
+        """Open a new span, and merge the two neighbours that are narrowest for their age.
+
+        Each array in `sums` has a row for each span, and is merged likewise.
+        """
+        filled = self.earliest <= self.latest
+        width = (self.latest[1:] - self.earliest[:-1] + 1).astype(jnp.float32)
+        age = jnp.maximum(clock - self.latest[1:], 1).astype(jnp.float32)
+        pair = jnp.argmin(jnp.where(filled[:-1] & filled[1:], width / age, 0))
+
+        def merge(combine: Callable, rows: Array, nothing: Array | int) -> Array:
+            index = jnp.arange(len(rows)).reshape(-1, *[1] * (rows.ndim - 1))
+            next_rows = jnp.concatenate([rows[1:], jnp.full_like(rows[:1], nothing)])
+            both = combine(rows, next_rows)
+            return jnp.where(index < pair, rows, jnp.where(index == pair, both, next_rows))
+
+        timeline = Timeline(
+            merge(jnp.maximum, self.end, self.end[-1]),
+            merge(jnp.minimum, self.earliest, LARGEST_WHOLE),
+            merge(jnp.maximum, self.latest, -1),
+        )
+        return timeline, jax.tree.map(lambda rows: merge(jnp.add, rows, 0), sums)

@@ -1,0 +1,149 @@
+"""Sums over the decisions of each age: all that an agent of bounded size keeps of its past."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit.core import lanes
+from jaxbandit.core.linalg import dot
+from jaxbandit.core.records import Feedback, Info, Plays
+from jaxbandit.core.roster import Roster
+from jaxbandit.core.timeline import Timeline
+from jaxbandit.core.vectors import take, tally
+from jaxbandit.models.delay_bins import Maturity, bin_edges, bin_of, learn_maturity, log_delays
+
+
+class Sums(NamedTuple):
+    """A row for each cohort. Here x is 1, then a decision's features less the origin."""
+
+    decisions: Array  # [cohorts]
+    weight: Array  # [cohorts] what forgetting has left of them; the sums below are weighted so
+    gram: Array  # [cohorts, entries, 1 + dim, 1 + dim] x x' over decisions
+    hits: Array  # [cohorts, entries, 2, 1 + dim] x, and x times the delay's mark, over conversions
+    delays: Array  # [cohorts, bins] conversions, those of forgotten arms too
+
+
+class Cohorts(NamedTuple):
+    """A conversion counts in its decision's cohort, so forgetting never censors the slow ones."""
+
+    timeline: Timeline
+    sums: Sums
+    roster: Roster | None  # without one, all arms share an entry
+    origin: Array  # the first decision's features, which keeps the digits of one like a year
+    edges: Array  # of the bins; the last is one more than the longest delay that counts
+
+    @staticmethod
+    def empty(cohorts: int, entries: int | None, dim: int, window: int | None) -> "Cohorts":
+        edges, rows = bin_edges(window), (entries or 1, 1 + dim)
+        shapes = (), (), (*rows, 1 + dim), (rows[0], 2, 1 + dim), (len(edges) - 1,)
+        return Cohorts(
+            Timeline.empty(cohorts),
+            Sums(*(jnp.zeros((cohorts, *shape), jnp.float32) for shape in shapes)),
+            Roster.empty(entries) if entries else None,
+            jnp.zeros(dim, jnp.float32),
+            jnp.asarray(edges),
+        )
+
+    @property
+    def plays(self) -> Array:
+        """[cohorts, entries]"""
+        return self.sums.gram[:, :, 0, 0]
+
+    @property
+    def conversions(self) -> Array:
+        """[cohorts, entries]"""
+        return self.sums.hits[:, :, 0, 0]
+
+    def maturity(self, clock: Array) -> Maturity:
+        """Under one delay law for all arms."""
+        ages = self.timeline.ages(clock)
+        return learn_maturity(self.edges, ages, self.sums.weight, self.sums.delays)
+
+    def record(
+        self, feedback: Feedback, mark: Callable[[Array], Array] | None = None
+    ) -> tuple["Cohorts", Info]:
+        """Add a round. A delay's mark is by default the log of its bin's middle."""
+        played = feedback.played
+        cohorts, entry = self._enrolled(played)
+        counts = played.usable & (entry < self.plays.shape[1])
+        cohorts = cohorts._with_plays(played, entry, counts)._with_arrivals(feedback, mark)
+        return cohorts, Info(
+            non_finite=(played.valid & ~played.usable).sum(),
+            overflowed=(played.usable & ~counts).sum(),
+        )
+
+    def faded(self, kept: Array) -> "Cohorts":
+        """Keep only this share of each cohort's weight."""
+        scaled = jax.tree.map(lambda a: a * kept.reshape(-1, *[1] * (a.ndim - 1)), self.sums)
+        return self._replace(sums=scaled._replace(decisions=self.sums.decisions))
+
+    def rolled(self, clock: Array) -> "Cohorts":
+        """Start a new cohort."""
+        timeline, sums = self.timeline.rolled(self.sums, clock)
+        return self._replace(timeline=timeline, sums=sums)
+
+    def _enrolled(self, played: Plays) -> tuple["Cohorts", Array]:
+        """Find each play's entry, after emptying one for each new arm."""
+        if self.roster is None:
+            return self, jnp.zeros_like(played.id)
+        nowhere = len(self.roster.ids)
+
+        def entries(roster: Roster) -> Array:
+            return jnp.where(played.usable, roster.find(played.arm_id), nowhere)
+
+        def admit(now: tuple) -> tuple:
+            roster, entry, *tables = now
+            roster, emptied = roster.admitted(played, played.usable & (entry == nowhere))
+            tables = [jnp.where(emptied[None, :, None, None], 0, table) for table in tables]
+            return roster.seen(entries(roster), played), entries(roster), *tables
+
+        entry = entries(self.roster)
+        before = self.roster.seen(entry, played), entry, self.sums.gram, self.sums.hits
+        unknown = (played.usable & (entry == nowhere)).any()
+        roster, entry, gram, hits = lanes.when(unknown, admit, before)
+        return self._replace(roster=roster, sums=self.sums._replace(gram=gram, hits=hits)), entry
+
+    def _with_plays(self, played: Plays, entry: Array, counts: Array) -> "Cohorts":
+        sums, origin = self.sums, self.origin
+        first = played.rows[jnp.argmax(counts), : len(origin)]
+        self = self._replace(origin=jnp.where(sums.decisions.any() | ~counts.any(), origin, first))
+        x, last = self._rows(played, counts), len(sums.gram) - 1
+        if self.roster is None:
+            gram = sums.gram[last] + dot(x.T, x)[None]
+        else:
+            gram = tally(sums.gram[last], entry, x[:, :, None] * x[:, None])
+        added = jnp.where(jnp.arange(last + 1) == last, counts.sum(dtype=jnp.float32), 0)
+        return self._replace(
+            timeline=self.timeline.extended(played),
+            sums=sums._replace(
+                decisions=sums.decisions + added,
+                weight=sums.weight + added,
+                gram=lax.dynamic_update_index_in_dim(sums.gram, gram, last, 0),
+            ),
+        )
+
+    def _with_arrivals(self, feedback: Feedback, mark: Callable | None) -> "Cohorts":
+        arrived, delay, sums = feedback.arrived, feedback.delay, self.sums
+        (cohorts, entries), bins = self.plays.shape, sums.delays.shape[1]
+        counts = arrived.usable & (feedback.value > 0) & (delay >= 0) & (delay < self.edges[-1])
+        cohort, column = self.timeline.span_of(arrived.id), bin_of(delay)
+        entry = 0 if self.roster is None else self.roster.credited(arrived)
+        weight = take(sums.weight / jnp.maximum(sums.decisions, 1), cohort)
+        marks = take(log_delays(self.edges), column) if mark is None else mark(delay)
+        x = self._rows(arrived, counts) * weight[:, None]
+
+        cell = jnp.where(counts & (entry < entries), cohort * entries + entry, cohorts * entries)
+        hits = sums.hits.reshape(cohorts * entries, 2, -1)
+        hits = tally(hits, cell, jnp.stack([x, x * marks[:, None]], axis=1))
+        cell = jnp.where(counts, cohort * bins + column, cohorts * bins)
+        delays = tally(sums.delays.reshape(-1), cell, x[:, 0])
+        return self._replace(
+            sums=sums._replace(hits=hits.reshape(sums.hits.shape), delays=delays.reshape(-1, bins))
+        )
+
+    def _rows(self, plays: Plays, counts: Array) -> Array:
+        features = plays.rows[:, : len(self.origin)] - self.origin[None]
+        return jnp.where(counts[:, None], jnp.pad(features, ((0, 0), (1, 0)), constant_values=1), 0)
