@@ -1,0 +1,99 @@
+"""Saving an agent and its state: a versioned .npz file, written whole or not at all."""
+
+import hashlib
+import io
+import json
+import os
+import secrets
+import shutil
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from jaxbandit.core.settings import SettingError, is_traced
+from jaxbandit.logs.saving_outline import Foreign, outline_of, tree_of
+
+VERSION = 1
+
+
+def save(path: str | os.PathLike, agent: Any, state: Any) -> None:
+    """Write an agent and its state, which may be any pytrees. A failure leaves the old file."""
+    if is_traced(agent, state):
+        raise SettingError("save needs actual values, so call it outside jit and vmap")
+    path = Path(path).resolve()
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            _write(file, (agent, state))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if os.name == "posix":  # the new name survives a power cut only once its folder is synced
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def load(path: str | os.PathLike, like: tuple[Any, Any] | None = None) -> tuple[Any, Any]:
+    """Read an agent and its state.
+
+    A file holds no code. If they have classes or functions of your own, pass an agent and a state
+    of the same kinds as `like`. Those lend their code, and every value comes from the file.
+    """
+    with Path(path).open("rb") as file:
+        try:
+            return _read(file, str(path), None if like is None else tuple(like))
+        except Foreign as name:
+            raise SettingError(
+                f"{path} needs {name}, which is not part of jaxbandit. "
+                "Pass like=(agent, agent.init(key, spec)) with the same classes and functions."
+            ) from None
+
+
+def to_bytes(tree: Any) -> bytes:
+    buffer = io.BytesIO()
+    _write(buffer, tree)
+    return buffer.getvalue()
+
+
+def from_bytes(saved: bytes, source: str, like: Any = None) -> Any:
+    """Raises `Foreign` for code that `like` lacks."""
+    return _read(io.BytesIO(saved), source, like)
+
+
+def fingerprint(tree: Any) -> str:
+    """Equal for trees of the same classes and values."""
+    arrays: list[np.ndarray] = []
+    outline = outline_of(tree, arrays)
+    values = [(array.dtype.str, array.shape, array.tobytes().hex()) for array in arrays]
+    return hashlib.sha256(json.dumps([outline, values]).encode()).hexdigest()
+
+
+def _write(file: IO[bytes], tree: Any) -> None:
+    arrays: list[np.ndarray] = []
+    header = json.dumps({"version": VERSION, "tree": outline_of(tree, arrays)})
+    numbered: dict[str, Any] = {str(number): array for number, array in enumerate(arrays)}
+    np.savez(file, jaxbandit=np.frombuffer(header.encode(), np.uint8), **numbered)
+
+
+def _read(file: IO[bytes], source: str, like: Any) -> Any:
+    try:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            header = json.loads(arrays["jaxbandit"].tobytes())
+            if header["version"] > VERSION:
+                raise SettingError(
+                    f"{source} has format {header['version']}, and this jaxbandit reads up to "
+                    f"{VERSION}: upgrade it"
+                )
+            return tree_of(header["tree"], arrays, like)
+    except (SettingError, Foreign):
+        raise
+    except Exception as error:  # zipfile, NumPy and JSON each have their own
+        raise SettingError(f"{source} is damaged, or was not saved by jaxbandit: {error}") from None

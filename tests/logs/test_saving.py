@@ -1,0 +1,153 @@
+import collections
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxbandit as jb
+from jaxbandit.agents.kernel_base import KernelAgent
+from jaxbandit.logs import saving
+from jaxbandit.logs.saving import load, save
+from tests.logs.live_helpers import Coin, Notes, small_files
+
+FIXTURES = Path(__file__).parent / "fixtures"
+SPEC = jb.Spec(arms=3, arm_dim=2, capacity=32, window=4)
+KINDS = [getattr(jb.agents, name) for name in jb.agents.__all__]
+AGENTS = [jb.agents.ZeroAfter(agent=k()) if issubclass(k, KernelAgent) else k() for k in KINDS]
+
+
+@pytest.fixture
+def path(tmp_path):
+    save(tmp_path / "agent.npz", jb.agents.Greedy(), np.arange(500.0))
+    return tmp_path / "agent.npz"
+
+
+def rewrite(path, change=lambda header: header, **arrays):
+    with np.load(path) as file:
+        arrays = dict(file) | arrays
+    header = change(arrays["jaxbandit"].tobytes().decode())
+    np.savez(path, **arrays | {"jaxbandit": np.frombuffer(header.encode(), np.uint8)})
+
+
+def same(first, second):
+    assert jax.tree.structure(first) == jax.tree.structure(second)
+    chex.assert_trees_all_equal(first, second, strict=True)
+
+
+@pytest.mark.parametrize("agent", AGENTS, ids=lambda a: type(getattr(a, "agent", a)).__name__)
+def test_every_agent_comes_back_the_same(agent, path):
+    rng = np.random.default_rng(0)
+    shapes = jax.eval_shape(lambda: agent.init(jax.random.key(0), SPEC))
+    state = jax.tree.map(lambda a: rng.uniform(0, 9, a.shape).astype(a.dtype), shapes)
+    save(path, agent, state)
+    loaded = load(path)
+    assert loaded[0] == agent
+    same(loaded[1], state)
+
+
+def test_every_kind_of_leaf_keeps_its_type_and_value(path):
+    key, grid = jax.random.key(3), jb.agents.Greedy(m=4)
+    grid = jax.tree.map(lambda _: np.array([1.0, 2.0]), grid)
+    state = {
+        "a": [np.float64(0.1), jnp.ones(2, jnp.bfloat16)],
+        "b": {1: (None, np.inf, 2**70, "é")},
+    }
+    save(path, grid, (key, state))
+    agent, (loaded_key, loaded) = load(path)
+    same(agent, grid)
+    assert loaded_key == key
+    assert repr(loaded) == repr(state)
+
+
+def test_classes_and_functions_of_your_own_come_from_like(path):
+    def kernel(params, x, y):
+        return params * x @ y
+
+    def both(number):
+        agent = jb.agents.KernelUCB(kernel=jb.models.Kernel(kernel, number))
+        ordered = collections.OrderedDict(z=np.full(2, number), a=optax.EmptyState())
+        return agent, (Coin(number), Notes(*[number] * 8), ordered)
+
+    save(path, *both(0.5))
+    with pytest.raises(jb.SettingError, match=r"needs kernel.*like="):
+        load(path)
+    same(load(path, like=both(0.25)), both(0.5))
+
+
+@pytest.mark.parametrize("name", ["this.s", "os.system", "jaxbandit.logs.live.Live", "Popen"])
+def test_a_name_in_a_file_is_never_imported_or_called(path, name):
+    rewrite(path, lambda header: header.replace("jaxbandit.agents.Greedy", name))
+    with pytest.raises(jb.SettingError, match=f"needs {name}"):
+        load(path)
+    assert "this" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-30]), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"\xf0?", b"\xf1?")), "CRC"),
+        (lambda path: np.savez(path, other=1), "not saved by jaxbandit"),
+        (lambda path: rewrite(path, **{"0": np.array([{}])}), "allow_pickle"),
+        (lambda path: rewrite(path, lambda _: '{"version": 99}'), "format 99.*upgrade"),
+        (lambda path: rewrite(path, lambda text: text.replace("ridge", "edge")), "has no edge"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_left_as_it_was(path, spoil, message):
+    spoil(path)
+    before = path.read_bytes()
+    with pytest.raises(jb.SettingError, match=message):
+        load(path)
+    assert path.read_bytes() == before
+
+
+def test_a_setting_newer_than_the_file_takes_its_default(path):
+    rewrite(path, lambda header: header.replace(', ["ridge", 1.0]', ""))
+    assert b"ridge" not in path.read_bytes()
+    assert load(path)[0] == jb.agents.Greedy()
+
+
+def test_a_failed_save_leaves_the_old_file_and_no_other(path):
+    before = path.read_bytes()
+    with pytest.raises(jb.SettingError, match="cannot be saved"):
+        save(path, jb.agents.Greedy(), {"set": {1}})
+    with small_files(), pytest.raises(OSError, match="too large"):
+        save(path, jb.agents.Greedy(), np.ones(10_000))
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("version", range(1, saving.VERSION + 1))
+def test_a_file_of_every_format_loads(version):
+    agent, state = load(FIXTURES / f"agent-{version}.npz")
+    assert agent == jb.agents.OTFLinUCB(m=3, ridge=4)
+    assert jax.tree.structure(state) == jax.tree.structure(jax.eval_shape(agent.init, None, SPEC))
+    np.testing.assert_array_equal(state.ridge.root.value, np.eye(2) / 2)
+
+
+@pytest.mark.slow
+def test_a_new_process_makes_the_same_next_hundred_decisions(path):
+    agent, env = jb.agents.BootstrapLinTS(), jb.envs.Linear(delay=jb.envs.Geometric(20))
+    state = jb.simulate(jax.random.key(0), agent, env, horizon=50).state
+    save(path, agent, state)
+    script = (
+        "import sys; from tests.logs.test_saving import *; print(next_arms(*load(sys.argv[1])))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, path], cwd=FIXTURES.parents[2])
+    assert json.loads(printed) == next_arms(agent, state)
+
+
+def next_arms(agent, state):
+    def choose(key):
+        features = jax.random.uniform(key, (10, 5))
+        request = jb.Context(jnp.zeros(0), features, jnp.ones(10, bool), jnp.arange(10))
+        return agent.select(key, state, request).arm
+
+    return jax.jit(jax.vmap(choose))(jax.random.split(jax.random.key(1), 100)).tolist()
