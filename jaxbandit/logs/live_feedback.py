@@ -1,0 +1,81 @@
+"""From the ledger's events to an agent's feedback, however many there are."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from jaxbandit.core.records import Feedback, Plays, Spec
+from jaxbandit.logs.ledger import Ledger, Round, rows_of
+
+_TIME = itemgetter(0)
+
+
+def feedback_between(
+    ledger: Ledger, after: Round, until: Round, spec: Spec, ticks: Callable[[Any], Any]
+) -> Iterator[tuple[Feedback, bool]]:
+    """Feedback in order of time, each with whether it is the last.
+
+    Until then the clock waits at the first event that is still to come.
+    """
+    for played, arrived, following in _in_step(*ledger.events(after, until), spec.batch):
+        clock = until.clock if following is None else ticks(following)
+        times, *decisions, values = zip(*arrived, strict=True) if arrived else [()] * 6
+        arrivals = _plays(decisions, spec, ticks)
+        delay = _padded(ticks(np.array(times, np.int64)), spec, np.int32) - arrivals.time
+        feedback = Feedback(
+            played=_plays(list(zip(*played, strict=True)) or [()] * 4, spec, ticks),
+            arrived=arrivals,
+            value=_padded(values, spec, np.float32),
+            delay=delay,
+            clock=np.int32(min(max(clock, after.clock), until.clock)),  # type: ignore[arg-type]
+        )
+        yield feedback, following is None
+
+
+def _in_step(
+    decisions: Iterator[tuple], conversions: Iterator[tuple], most: int
+) -> Iterator[tuple[list[tuple], list[tuple], int | None]]:
+    """Up to `most` of each at a time, and the time of the event that follows them.
+
+    At equal times decisions go first, so no conversion is ahead of its own.
+    """
+    played: list[tuple] = []
+    arrived: list[tuple] = []
+    while True:
+        played += islice(decisions, most + 1 - len(played))
+        arrived += islice(conversions, most + 1 - len(arrived))
+        plays = arrivals = most
+        if len(arrived) > most:
+            plays = min(most, bisect_right(played, _TIME(arrived[most]), key=_TIME))
+        if len(played) > most:
+            arrivals = min(most, bisect_left(arrived, _TIME(played[most]), key=_TIME))
+        going = played[:plays], arrived[:arrivals]
+        del played[:plays], arrived[:arrivals]
+        following = min(map(_TIME, played[:1] + arrived[:1]), default=None)
+        yield *going, following
+        if following is None:
+            return
+
+
+def _plays(columns: Sequence[tuple], spec: Spec, ticks: Callable[[Any], Any]) -> Plays:
+    times, ids, arms, features = columns
+    rows = _padded(rows_of(b"".join(features), len(ids), spec.dim), spec, np.float32)
+    return Plays(
+        valid=_padded(np.ones(len(ids)), spec, bool),
+        id=_padded(ids, spec, np.int32),
+        time=_padded(ticks(np.array(times, np.int64)), spec, np.int32),
+        arm_id=_padded(arms, spec, np.int32),
+        shared=rows[:, : spec.shared_dim],
+        features=rows[:, spec.shared_dim :],
+    )
+
+
+def _padded(values: Any, spec: Spec, dtype: type) -> Any:
+    values = np.asarray(values, dtype)
+    slots: np.ndarray = np.zeros((spec.batch, *values.shape[1:]), dtype)
+    slots[: len(values)] = values
+    return slots

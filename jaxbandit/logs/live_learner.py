@@ -1,0 +1,203 @@
+"""An agent's state, kept level with the rounds in a ledger."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import math
+import time
+import warnings
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit.agents import bootstrap_ts
+from jaxbandit.core.protocols import Agent
+from jaxbandit.core.records import Feedback, Info, Spec
+from jaxbandit.core.settings import LARGEST_WHOLE, RunError, SettingError
+from jaxbandit.logs.ledger import Ledger, Round
+from jaxbandit.logs.live_feedback import feedback_between
+from jaxbandit.logs.live_rules import MOST_BATCH, Rules
+from jaxbandit.logs.saving import fingerprint, from_bytes, to_bytes
+from jaxbandit.logs.saving_outline import Foreign
+from jaxbandit.simulation import contract, hardware
+
+_REPLAY_SECONDS = 0.5  # of learning between snapshots, which is what reopening has to repeat
+_SNAPSHOT_BYTES_A_SECOND = 10e6  # of learning, so that a large state is written less often
+_LARGEST_SNAPSHOT = 9e8  # bytes; SQLite takes 1e9 in one value
+
+
+class Learner:
+    """The state follows from the ledger alone, so every writer and every restart has the same."""
+
+    def __init__(self, agent: Agent, rules: Rules, ledger: Ledger) -> None:
+        self.agent, self.rules, self.ledger = agent, rules, ledger
+        self._maker = f"{_release()} {fingerprint(agent)}"
+        self.state: Any = None
+        self.spec: Spec
+        self.round: Round | None = None  # None until there is a state, and while it changes
+        self._suits: Spec | None = None
+        self._updates = 0
+        self._unsaved = 0.0  # seconds of learning
+
+    def catch_up(self, slots: int, arm_ids: int) -> None:
+        """Learn the rounds that are new, in a larger state if this one has no room."""
+        latest = self.ledger.round()
+        self._restore()
+        needed = self.rules.spec(slots, arm_ids, latest.decisions)
+        if self.round is None:
+            self._rebuild(needed, latest)
+        elif needed != self._suits and self._outgrown_by(needed):
+            self._rebuild(dataclasses.replace(needed, batch=self.spec.batch), latest)
+        self._suits = needed
+        while self.round and self.round.number < latest.number:
+            if self._learn(self.round, self.ledger.round(self.round.number + 1)) is not None:
+                self._rebuild(self.spec, latest)
+
+    def save_if_due(self) -> None:
+        if self.round is None or self._unsaved < _REPLAY_SECONDS:
+            return
+        size = hardware.size_of(self.state)
+        if size <= min(_LARGEST_SNAPSHOT, self._unsaved * _SNAPSHOT_BYTES_A_SECOND):
+            leaves = jax.tree.leaves(self.state)
+            saved = to_bytes((self.spec, self._updates, _layout(self.state), leaves))
+            self.ledger.set_snapshot(self.round.number, self._maker, saved)
+            self._unsaved = 0
+
+    def _outgrown_by(self, needed: Spec) -> bool:
+        """A state whose size does not depend on the decisions or the ids can stay."""
+        roomier = dataclasses.replace(needed, batch=self.spec.batch)
+        layouts = (_layout(blueprint(self.agent, spec)) for spec in (roomier, self.spec))
+        return needed.arms != self.spec.arms or next(layouts) != next(layouts)
+
+    def _restore(self) -> None:
+        """Skip ahead to the snapshot. One that is damaged or of another layout is passed over."""
+        snapshot = self.ledger.snapshot(self._maker, self.round.number if self.round else -1)
+        if snapshot is None:
+            return
+        with contextlib.suppress(SettingError, Foreign):
+            spec, updates, layout, leaves = from_bytes(snapshot[1], "the snapshot")
+            if layout == _layout(shapes := blueprint(self.agent, spec)):
+                self.spec, self.state = spec, jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+                self.round, self._updates = self.ledger.round(snapshot[0]), updates
+                self._suits, self._unsaved = None, 0
+
+    def _rebuild(self, spec: Spec, latest: Round) -> None:
+        """Start afresh, and learn all the rounds as one."""
+        furthest = -1
+        while True:
+            self.round = self.state = None
+            check_room(self.agent, spec)
+            self.spec = spec
+            self.state = _init(np.uint32(self.rules.seed), self.agent, spec)
+            self._updates, self._unsaved = 0, math.inf
+            reached = self._learn(Round(), latest)
+            if reached is None:
+                return
+            # The room for decisions that are waiting may go by the batch, as ZeroAfter's does.
+            if reached <= furthest or 2 * spec.batch > MOST_BATCH:
+                raise RunError(
+                    f"{type(self.agent).__name__} has no room for more than {furthest:,} of these "
+                    "decisions. The store holds them all: open it with an agent that has more "
+                    "room, such as a kernel agent with a larger `pending`."
+                )
+            furthest, spec = reached, dataclasses.replace(spec, batch=2 * spec.batch)
+
+    def _learn(self, after: Round, until: Round) -> int | None:
+        """Gives None or, if the agent ran out of room, the decisions that it took."""
+        started, taken, self.round = time.perf_counter(), after.decisions, None
+        ticks = partial(self.rules.ticks, first=self.ledger.time_of(0) or 0)
+        rounds = feedback_between(self.ledger, after, until, self.spec, ticks)
+        for feedback, last in rounds if until.number else ():
+            if isinstance(self.state, bootstrap_ts.State) and not last:
+                self.state, counts = _only_record(self.state, feedback)
+            else:
+                seed = np.uint32(self.rules.seed)
+                self.state, counts = _update(seed, self._updates, self.agent, self.state, feedback)
+            info = Info(*np.asarray(counts).tolist())
+            self._updates += 1
+            taken += int(feedback.played.valid.sum())
+            if info.overflowed:
+                return taken - int(info.overflowed)
+            _report(self.agent, info)
+        self.round = until
+        self._unsaved += time.perf_counter() - started
+        return None
+
+
+def blueprint(agent: Agent, spec: Spec) -> Any:
+    """The shapes of the agent's state."""
+    return _init.eval_shape(np.uint32(0), agent, spec)
+
+
+def check_room(agent: Agent, spec: Spec) -> None:
+    """That the agent takes this problem, and that its state fits in memory."""
+    hardware.require_memory(
+        3 * hardware.size_of(blueprint(agent, spec)),
+        hardware.device_memory(),
+        f"the state of {type(agent).__name__}",
+        "Use an agent of fixed size or, if its size goes by the window, a longer tick.",
+    )
+
+
+def _layout(state: Any) -> list[str]:
+    return [
+        f"{jax.tree_util.keystr(path)} {leaf.dtype}{leaf.shape}"
+        for path, leaf in jax.tree_util.tree_leaves_with_path(state)
+    ]
+
+
+def _report(agent: Agent, info: Info) -> None:
+    name = type(agent).__name__
+    if info.failed:
+        warnings.warn(f"a fit by {name} had no finite result", RuntimeWarning, stacklevel=2)
+    if info.imprecise:
+        message = f"features are too large for {name} in float32: scale them"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+@cache
+def _release() -> str:
+    """Another release may mean something else by a state of the same shapes."""
+    try:
+        return importlib.metadata.version("jaxbandit")
+    except importlib.metadata.PackageNotFoundError:
+        return "source"
+
+
+def _key(seed: Array, number: Any) -> Array:
+    """From a stream apart from the decisions', whose ids stay below this."""
+    return jax.random.fold_in(jax.random.key(seed), LARGEST_WHOLE + number)
+
+
+def _counts(info: Info) -> Array:
+    return jnp.array([jnp.int32(count) for count in info])
+
+
+@jax.jit
+def _init(seed: Array, agent: Agent, spec: Spec) -> Any:
+    return _strongly_typed(agent.init(_key(seed, 0), spec))
+
+
+@partial(jax.jit, donate_argnames="state")
+def _update(
+    seed: Array, number: int, agent: Agent, state: Any, feedback: Feedback
+) -> tuple[Any, Array]:
+    returned = agent.update(_key(seed, 1 + number), state, feedback)
+    state, info = contract.state_and_info(agent, state, returned)
+    return _strongly_typed(state), _counts(info)
+
+
+@partial(jax.jit, donate_argnames="state")
+def _only_record(state: bootstrap_ts.State, feedback: Feedback) -> tuple[Any, Array]:
+    """A bootstrap refits on all of its history, so only the last of several refits matters."""
+    history, info = state.history.record(feedback)
+    return dataclasses.replace(state, history=history), _counts(info)
+
+
+def _strongly_typed(state: Any) -> Any:
+    """As it is after a snapshot, so that one compiled program serves before and after."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)

@@ -1,0 +1,138 @@
+"""A versioned SQLite file, whose transactions are on disk before they return."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jaxbandit.core.settings import RunError, SettingError
+
+VERSION = 1
+PATIENCE = 30.0  # seconds to wait for another writer
+_APPLICATION = int.from_bytes(b"jxbd")
+_PAGE = 4096
+_NAP = 0.002
+
+
+class Store:
+    """Threads and processes may share the file. They write in turn."""
+
+    def __init__(self, path: str | os.PathLike, *, create: bool) -> None:
+        self.path = Path(path).absolute()  # or ":memory:" and "" would be lost on closing
+        if not create and not self.path.exists():
+            raise SettingError(f"there is no store at {path}. To make one, name its arms.")
+        self._refuse_a_torn_page()
+        self.lock, self._process, self._closed = threading.RLock(), os.getpid(), False
+        with self._plain_errors():
+            self.sql = sqlite3.connect(
+                self.path, timeout=PATIENCE, isolation_level=None, check_same_thread=False
+            )
+        try:
+            self._prepare(create)
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        """All of it happens, or none. Reading sees one moment, and holds up no writer."""
+        if self._process != os.getpid():
+            raise RunError(f"{self.path} was opened before a fork: open it in each process")
+        with self.lock, self._plain_errors():
+            if self._closed:
+                raise RunError(f"{self.path} has been closed")
+            with self.sql:
+                self._in_turn("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield
+
+    def one(self, query: str, *values: object) -> tuple | None:
+        return self.sql.execute(query, values).fetchone()
+
+    @property
+    def is_blank(self) -> bool:
+        return self.one("SELECT 1 FROM sqlite_master") is None
+
+    def lay_out(self, schema: str) -> None:
+        for statement in schema.split(";"):  # executescript would commit
+            self.sql.execute(statement)
+        self.sql.execute(f"PRAGMA application_id = {_APPLICATION}")
+        self.sql.execute(f"PRAGMA user_version = {VERSION}")
+
+    def revision(self) -> int:
+        """A number that changes when another connection has written."""
+        return self._pragma("data_version")
+
+    def close(self) -> None:
+        with self.lock:
+            self._closed = True
+            self.sql.close()
+
+    def _prepare(self, create: bool) -> None:
+        with self.transaction(write=False):
+            if self.is_blank and not create:
+                raise SettingError(f"{self.path} is empty. To make a store there, name its arms.")
+            if not self.is_blank and self._pragma("application_id") != _APPLICATION:
+                raise SettingError(f"{self.path} is a database, but no jaxbandit store")
+            if (version := self._pragma("user_version")) > VERSION:
+                raise SettingError(
+                    f"{self.path} has format {version}, and this jaxbandit reads up to "
+                    f"{VERSION}: upgrade it"
+                )
+        with self._plain_errors():
+            self.sql.execute("PRAGMA trusted_schema = OFF")
+            self.sql.execute(f"PRAGMA page_size = {_PAGE}")
+            self.sql.execute("PRAGMA synchronous = FULL")
+            self.sql.execute("PRAGMA fullfsync = ON")  # on macOS, fsync stops at the drive's cache
+            self._in_turn("PRAGMA journal_mode = WAL")
+
+    def _in_turn(self, statement: str) -> None:
+        """SQLite's own wait backs off to 100 ms, so a busy writer could starve this one."""
+        deadline = time.monotonic() + PATIENCE
+        self.sql.execute("PRAGMA busy_timeout = 0")
+        try:
+            while True:
+                try:
+                    self.sql.execute(statement)
+                    return
+                except sqlite3.OperationalError as error:
+                    if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+                    time.sleep(_NAP)
+        finally:
+            self.sql.execute(f"PRAGMA busy_timeout = {int(1000 * PATIENCE)}")
+
+    def _pragma(self, name: str) -> int:
+        return self.sql.execute(f"PRAGMA {name}").fetchone()[0]
+
+    def _refuse_a_torn_page(self) -> None:
+        """SQLite notices missing pages, but reads the lost end of the last one as zeros."""
+        torn = self.path.is_file() and self.path.stat().st_size % _PAGE
+        journal = Path(f"{self.path.resolve()}-wal")
+        if torn and not journal.exists():
+            raise self._damaged("it ends in the middle of a page")
+
+    def _damaged(self, cause: object) -> SettingError:
+        return SettingError(f"{self.path} is damaged, or is no jaxbandit store: {cause}")
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            code = _code(error)
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise self._damaged(error) from None
+            if code == sqlite3.SQLITE_CANTOPEN:
+                raise SettingError(f"cannot open {self.path}: check its folder") from None
+            cause = {
+                sqlite3.SQLITE_BUSY: f"another writer has held it for {PATIENCE:g} seconds",
+                sqlite3.SQLITE_IOERR: f"{error}; the disk may be full",
+            }.get(code, str(error))
+            raise RunError(f"this call was not recorded in {self.path}: {cause}") from error
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
