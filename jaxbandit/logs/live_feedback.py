@@ -12,6 +12,7 @@ from jaxbandit.core.records import Feedback, Plays, Spec
 from jaxbandit.logs.ledger import Ledger, Round, rows_of
 
 _TIME = itemgetter(0)
+_AGE_SPREAD = 1 / 8
 
 
 def feedback_between(
@@ -21,7 +22,18 @@ def feedback_between(
 
     Until then the clock waits at the first event that is still to come.
     """
-    for played, arrived, following in _in_step(*ledger.events(after, until), spec.batch):
+    if not until.decisions:
+        return
+    newest = ticks(ledger.time_of(until.decisions - 1))
+
+    def alike_in_age(played: list[tuple]) -> int:
+        """An agent may treat the decisions of one update as a cohort."""
+        oldest = ticks(_TIME(played[0]))
+        limit = oldest + _AGE_SPREAD * (newest - oldest)
+        return bisect_right(played, limit, key=lambda row: ticks(_TIME(row)))
+
+    steps = _in_step(*ledger.events(after, until), spec.batch, alike_in_age)
+    for played, arrived, following in steps:
         clock = until.clock if following is None else ticks(following)
         times, *decisions, values = zip(*arrived, strict=True) if arrived else [()] * 6
         arrivals = _plays(decisions, spec, ticks)
@@ -37,7 +49,10 @@ def feedback_between(
 
 
 def _in_step(
-    decisions: Iterator[tuple], conversions: Iterator[tuple], most: int
+    decisions: Iterator[tuple],
+    conversions: Iterator[tuple],
+    most: int,
+    together: Callable[[list[tuple]], int],
 ) -> Iterator[tuple[list[tuple], list[tuple], int | None]]:
     """Up to `most` of each at a time, and the time of the event that follows them.
 
@@ -48,11 +63,11 @@ def _in_step(
     while True:
         played += islice(decisions, most + 1 - len(played))
         arrived += islice(conversions, most + 1 - len(arrived))
-        plays = arrivals = most
+        plays, arrivals = min(most, together(played)) if played else 0, most
+        if len(played) > plays:
+            arrivals = min(most, bisect_left(arrived, _TIME(played[plays]), key=_TIME))
         if len(arrived) > most:
-            plays = min(most, bisect_right(played, _TIME(arrived[most]), key=_TIME))
-        if len(played) > most:
-            arrivals = min(most, bisect_left(arrived, _TIME(played[most]), key=_TIME))
+            plays = min(plays, bisect_right(played, _TIME(arrived[most]), key=_TIME))
         going = played[:plays], arrived[:arrivals]
         del played[:plays], arrived[:arrivals]
         following = min(map(_TIME, played[:1] + arrived[:1]), default=None)

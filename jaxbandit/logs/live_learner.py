@@ -110,8 +110,7 @@ class Learner:
         """Gives None or, if the agent ran out of room, the decisions that it took."""
         started, taken, self.round = time.perf_counter(), after.decisions, None
         ticks = partial(self.rules.ticks, first=self.ledger.time_of(0) or 0)
-        rounds = feedback_between(self.ledger, after, until, self.spec, ticks)
-        for feedback, last in rounds if until.number else ():
+        for feedback, last in feedback_between(self.ledger, after, until, self.spec, ticks):
             if isinstance(self.state, bootstrap_ts.State) and not last:
                 self.state, counts = _only_record(self.state, feedback)
             else:

@@ -19,6 +19,7 @@ class Notes(NamedTuple):
     delay: jax.Array  # or -1
     credited: jax.Array  # the arrival's arm id, its row's sum and its value
     told_at: jax.Array  # the clock before the arrival came
+    update: jax.Array  # the first id in the update that held the decision
     clock: jax.Array
     breaches: jax.Array  # of the protocol
     digest: jax.Array  # of every key and of how events were grouped
@@ -31,7 +32,7 @@ class Witness:
     def init(self, key, spec):
         absent, zero = jnp.full(spec.capacity, -1), jnp.int32(0)
         credited = jnp.zeros((spec.capacity, 3))
-        return Notes(absent, absent, absent, credited, absent, zero, zero, zero)
+        return Notes(absent, absent, absent, credited, absent, absent, zero, zero, zero)
 
     def select(self, key, state, context):
         liked = (context.arm_id + state.digest) % 3 > 0
@@ -56,6 +57,7 @@ class Witness:
             state.delay.at[old].set(feedback.delay),
             state.credited.at[old].set(credit),
             state.told_at.at[old].set(state.clock),
+            state.update.at[new].set(played.id[0]),
             feedback.clock,
             state.breaches + breaches,
             digest + new.sum(),

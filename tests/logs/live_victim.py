@@ -11,8 +11,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxbandit.logs import live_learner
+import jaxbandit as jb
+from jaxbandit.logs import live_choice, live_learner
 from jaxbandit.logs.live import Live
+from jaxbandit.logs.live_rules import Rules
 from jaxbandit.logs.saving import save
 from tests.logs.live_helpers import ARMS, Witness
 
@@ -34,11 +36,24 @@ def work(folder, seed):
         say("saved", time)
 
 
+def trace():
+    """Fill JAX's caches for the workers. It starts no device, which would not survive a fork."""
+    spec = Rules(["x"], batch=16).spec(3, 3, 0)
+    agent, seed, numbers = Witness(), np.uint32(0), np.zeros(16, np.int32)
+    state, rows = live_learner.blueprint(agent, spec), np.zeros((16, 1), np.float32)
+    plays = jb.Plays(numbers > 0, numbers, numbers, numbers, rows, rows[:, :0])
+    feedback = jb.Feedback(plays, plays, rows[:, 0], numbers, numbers[0])
+    live_learner._update.trace(seed, 0, agent, state, feedback)
+    context = jb.Context(rows, rows[:8, :0], numbers[:8] > 0, numbers[:8])
+    live_choice._select.trace(seed, agent, state, 16, 0, context)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     jax.config.update("jax_compilation_cache_dir", str(folder / "programs"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     live_learner._REPLAY_SECONDS = 0.002  # so that kills hit snapshots too
+    trace()
     for seed in sys.stdin:
         if (worker := os.fork()) == 0:
             say("started", os.getpid())

@@ -107,6 +107,14 @@ def test_the_clock_waits_for_a_backlog(make):
     assert notes.clock == 41
 
 
+def test_a_sparse_past_comes_in_finer_steps_towards_the_present(make):
+    live, start = make(), np.arange(0, 1000, 10)
+    live.decide(requests(100), time=start)
+    ages = pd.Series(990 - start).groupby(np.asarray(notes_at(live, 990).update)[:100])
+    assert (ages.min() >= 7 / 8 * ages.max()).all()
+    assert len(ages) < 30
+
+
 def test_a_conversion_waits_for_its_time_and_a_late_report_still_counts(make):
     live = make()
     live.decide(requests(2), time=0)

@@ -73,7 +73,7 @@ def test_classes_and_functions_of_your_own_come_from_like(path):
     def both(number):
         agent = jb.agents.KernelUCB(kernel=jb.models.Kernel(kernel, number))
         ordered = collections.OrderedDict(z=np.full(2, number), a=optax.EmptyState())
-        return agent, (Coin(number), Notes(*[number] * 8), ordered)
+        return agent, (Coin(number), Notes(*[number] * len(Notes._fields)), ordered)
 
     save(path, *both(0.5))
     with pytest.raises(jb.SettingError, match=r"needs kernel.*like="):
