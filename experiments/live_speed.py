@@ -27,11 +27,7 @@ STORES = {
         "features": [f"x{number}" for number in range(FEATURES)],
     },
 }
-REOPEN = """
-import sys, jaxbandit.logs.live as module
-dim = int(sys.argv[2])
-module.Live(sys.argv[1]).decide([0] * dim, time=float(sys.argv[3]))
-"""
+REOPEN = "import sys; from jaxbandit.logs.live import Live; live = Live(sys.argv[1]); "
 
 
 def timed(work, *args, **options):
@@ -86,8 +82,20 @@ def measure(path, settings, decisions, batch, calls):
         log, seconds = timed(live.log)
         report_time("the log as a frame", seconds)
         report_time("evaluating a policy on it", timed(evaluate, log, NAMES[0])[1])
-    command = [sys.executable, "-c", REOPEN, path, str(dim), str(now + 1)]
-    report_time("a new process, to its first decision", timed(subprocess.check_call, command)[1])
+
+    def in_a_new_process(call, **variables):
+        command = [sys.executable, "-c", REOPEN + call, path]
+        return timed(subprocess.check_call, command, env=os.environ | variables)[1]
+
+    decide = f"live.decide({[0] * dim}, time={now + 1})"
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": str(path.parent / "programs"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    report_time("a new process, to its first conversion", in_a_new_process("live.convert(0)"))
+    report_time("a new process, to its first decision", in_a_new_process(decide))
+    in_a_new_process(decide, **cache)
+    report_time("the same, with JAX's compilation cache", in_a_new_process(decide, **cache))
     print(f"  the file: {path.stat().st_size / 1e6:.0f} MB")
 
 

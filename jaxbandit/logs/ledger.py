@@ -3,6 +3,7 @@
 import enum
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -84,7 +85,7 @@ class Ledger(Store):
 
     def time_of(self, id: int) -> int | None:
         row = self.one("SELECT time FROM decisions WHERE id = ?", id)
-        return row and row[0]  # type: ignore[return-value]
+        return None if row is None else row[0]
 
     def add_decisions(
         self, times: np.ndarray, arms: np.ndarray, propensities: np.ndarray, rows: np.ndarray
@@ -143,7 +144,8 @@ class Ledger(Store):
             return Round(*self.one("SELECT * FROM rounds ORDER BY number DESC LIMIT 1") or ())
         return Round(*self.one("SELECT * FROM rounds WHERE number = ?", number) or ())
 
-    def events(self, after: Round, until: Round) -> tuple[Iterator[tuple], Iterator[tuple]]:
+    @contextmanager
+    def events(self, after: Round, until: Round) -> Iterator[tuple[Iterator[tuple], ...]]:
         """The decisions and conversions between two rounds, each in order of its first column."""
         played = self.sql.execute(
             "SELECT time, id, arm, features FROM decisions WHERE id >= ? AND id < ? ORDER BY id",
@@ -155,7 +157,9 @@ class Ledger(Store):
             WHERE c.round > ? AND c.round <= ? ORDER BY c.time, c.decision""",
             (after.number, until.number),
         )
-        return played, arrived
+        # A query that is left half read would pin this connection to the past.
+        with closing(played), closing(arrived):
+            yield played, arrived
 
     def snapshot(self, maker: str, after: int) -> tuple[int, bytes] | None:
         """The round and the state, if it is by this maker and from after that round."""

@@ -9,41 +9,41 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.records import Feedback, Plays, Spec
-from jaxbandit.logs.ledger import Ledger, Round, rows_of
+from jaxbandit.logs.ledger import rows_of
 
 _TIME = itemgetter(0)
 _AGE_SPREAD = 1 / 8
 
 
-def feedback_between(
-    ledger: Ledger, after: Round, until: Round, spec: Spec, ticks: Callable[[Any], Any]
+def as_feedback(
+    events: tuple[Iterator[tuple], ...],
+    clocks: tuple[int, int],
+    newest: int,
+    spec: Spec,
+    ticks: Callable[[Any], Any],
 ) -> Iterator[tuple[Feedback, bool]]:
-    """Feedback in order of time, each with whether it is the last.
+    """`Ledger.events` as feedback in order of time, each with whether it is the last.
 
-    Until then the clock waits at the first event that is still to come.
+    The clock goes from the first of `clocks` to the second, and on the way waits at the first event
+    that is still to come. `newest` is the time of the last decision.
     """
-    if not until.decisions:
-        return
-    newest = ticks(ledger.time_of(until.decisions - 1))
 
     def alike_in_age(played: list[tuple]) -> int:
         """An agent may treat the decisions of one update as a cohort."""
         oldest = ticks(_TIME(played[0]))
-        limit = oldest + _AGE_SPREAD * (newest - oldest)
+        limit = oldest + _AGE_SPREAD * (ticks(newest) - oldest)
         return bisect_right(played, limit, key=lambda row: ticks(_TIME(row)))
 
-    steps = _in_step(*ledger.events(after, until), spec.batch, alike_in_age)
-    for played, arrived, following in steps:
-        clock = until.clock if following is None else ticks(following)
+    for played, arrived, following in _in_step(events[0], events[1], spec.batch, alike_in_age):
+        clock: Any = clocks[1] if following is None else np.clip(ticks(following), *clocks)
         times, *decisions, values = zip(*arrived, strict=True) if arrived else [()] * 6
         arrivals = _plays(decisions, spec, ticks)
-        delay = _padded(ticks(np.array(times, np.int64)), spec, np.int32) - arrivals.time
         feedback = Feedback(
             played=_plays(list(zip(*played, strict=True)) or [()] * 4, spec, ticks),
             arrived=arrivals,
             value=_padded(values, spec, np.float32),
-            delay=delay,
-            clock=np.int32(min(max(clock, after.clock), until.clock)),  # type: ignore[arg-type]
+            delay=_padded(ticks(np.array(times, np.int64)), spec, np.int32) - arrivals.time,
+            clock=np.int32(clock),
         )
         yield feedback, following is None
 

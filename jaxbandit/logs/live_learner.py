@@ -19,7 +19,7 @@ from jaxbandit.core.protocols import Agent
 from jaxbandit.core.records import Feedback, Info, Spec
 from jaxbandit.core.settings import LARGEST_WHOLE, RunError, SettingError
 from jaxbandit.logs.ledger import Ledger, Round
-from jaxbandit.logs.live_feedback import feedback_between
+from jaxbandit.logs.live_feedback import as_feedback
 from jaxbandit.logs.live_rules import MOST_BATCH, Rules
 from jaxbandit.logs.saving import fingerprint, from_bytes, to_bytes
 from jaxbandit.logs.saving_outline import Foreign
@@ -109,22 +109,30 @@ class Learner:
     def _learn(self, after: Round, until: Round) -> int | None:
         """Gives None or, if the agent ran out of room, the decisions that it took."""
         started, taken, self.round = time.perf_counter(), after.decisions, None
-        ticks = partial(self.rules.ticks, first=self.ledger.time_of(0) or 0)
-        for feedback, last in feedback_between(self.ledger, after, until, self.spec, ticks):
-            if isinstance(self.state, bootstrap_ts.State) and not last:
-                self.state, counts = _only_record(self.state, feedback)
-            else:
-                seed = np.uint32(self.rules.seed)
-                self.state, counts = _update(seed, self._updates, self.agent, self.state, feedback)
-            info = Info(*np.asarray(counts).tolist())
-            self._updates += 1
-            taken += int(feedback.played.valid.sum())
-            if info.overflowed:
-                return taken - int(info.overflowed)
-            _report(self.agent, info)
+        first, newest = self.ledger.time_of(0), self.ledger.time_of(until.decisions - 1)
+        if first is not None and newest is not None:
+            clocks, ticks = (after.clock, until.clock), partial(self.rules.ticks, first=first)
+            with self.ledger.events(after, until) as events:
+                for feedback, last in as_feedback(events, clocks, newest, self.spec, ticks):
+                    overflowed = self._feed(feedback, last)
+                    taken += int(feedback.played.valid.sum()) - overflowed
+                    if overflowed:
+                        return taken
         self.round = until
         self._unsaved += time.perf_counter() - started
         return None
+
+    def _feed(self, feedback: Feedback, last: bool) -> int:
+        """Gives the number of decisions that found no room."""
+        if isinstance(self.state, bootstrap_ts.State) and not last:
+            self.state, counts = _only_record(self.state, feedback)
+        else:
+            seed = np.uint32(self.rules.seed)
+            self.state, counts = _update(seed, self._updates, self.agent, self.state, feedback)
+        self._updates += 1
+        info = Info(*np.asarray(counts).tolist())
+        _report(self.agent, info)
+        return int(info.overflowed)
 
 
 def blueprint(agent: Agent, spec: Spec) -> Any:

@@ -65,6 +65,7 @@ def estimates(trial: Trial, horizon: int, level: float) -> list[dict[str, Any]]:
     unseen = _unseen_share(weight)
     results = []
     for name, (value, errors) in values_and_errors.items():
+        value = float(np.clip(value, 0, 1))
         low, high = _interval(value, errors.var(ddof=1) / rows, one_more, level)
         results.append(
             {
@@ -151,10 +152,10 @@ def _interval(value: float, variance: float, one_more: float, level: float) -> t
 
     A normal one would be too low and too short when few conversions carry the weight.
     """
-    mean = (min(max(value, 0), 1) + one_more / 2) / (1 + one_more)
+    mean = (value + one_more / 2) / (1 + one_more)
     spread = (variance + one_more**2 / 2) / (1 + one_more) ** 3
     size = mean * (1 - mean) / spread - 1
     if size <= 0:
         return 0.0, 1.0
     low, high = betaincinv(mean * size, (1 - mean) * size, [(1 - level) / 2, (1 + level) / 2])
-    return max(min(low, value), 0.0), min(max(high, value), 1.0)
+    return min(low, value), max(high, value)

@@ -47,6 +47,8 @@ def load(path: str | os.PathLike, like: tuple[Any, Any] | None = None) -> tuple[
     A file holds no code. If they have classes or functions of your own, pass an agent and a state
     of the same kinds as `like`. Those lend their code, and every value comes from the file.
     """
+    if like is not None and not (type(like) in (tuple, list) and len(like) == 2):
+        raise SettingError("like must be a pair: an agent and a state")
     with Path(path).open("rb") as file:
         try:
             return _read(file, str(path), None if like is None else tuple(like))

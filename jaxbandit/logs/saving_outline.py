@@ -5,7 +5,7 @@ a tree that the caller made. Nothing is imported or called because a file says s
 """
 
 import dataclasses
-import enum
+import re
 import sys
 from collections.abc import Mapping
 from functools import cache
@@ -22,8 +22,11 @@ from jaxbandit.simulation.labels import default_of
 _PACKAGES = (agents, envs, models)
 
 
-def outline_of(tree: Any, arrays: list[np.ndarray]) -> Any:
-    """The tree as plain JSON values. Its arrays are appended to `arrays`."""
+def outline_of(tree: Any, arrays: list[np.ndarray], static: bool = False) -> Any:
+    """The tree as plain JSON values. Its arrays are appended to `arrays`.
+
+    Functions, and other objects in static fields, are only named.
+    """
     if tree is None or type(tree) in (bool, int, float, str):
         return tree
     if isinstance(tree, jax.Array | np.ndarray | np.generic):
@@ -31,8 +34,15 @@ def outline_of(tree: Any, arrays: list[np.ndarray]) -> Any:
         arrays.append(array)
         return {"array": len(arrays) - 1, **form}
     if (parts := _parts_of(tree)) is None:
+        if not (static or callable(tree)):
+            raise SettingError(f"a {type(tree).__name__} is no array or pytree: it cannot be saved")
         return {"code": _name_of_code(tree)}
-    pairs = [[outline_of(name, arrays), outline_of(part, arrays)] for name, part in parts.items()]
+    fields = dataclasses.fields(tree) if dataclasses.is_dataclass(tree) else ()
+    statics = {field.name for field in fields if field.metadata.get("static")}
+    pairs = [
+        [outline_of(name, arrays), outline_of(part, arrays, static or name in statics)]
+        for name, part in parts.items()
+    ]
     return {"class": _name_of(type(tree)), "parts": pairs}
 
 
@@ -43,7 +53,7 @@ def tree_of(outline: Any, arrays: Mapping[str, np.ndarray], like: Any = None) ->
     if "array" in outline:
         return _restored(arrays[str(outline["array"])], outline)
     if "code" in outline:
-        if not _is_code(like) or _name_of_code(like) != outline["code"]:
+        if _name_of_code(like) != outline["code"]:
             raise Foreign(outline["code"])
         return like
     alike = _name_of(type(like)) == outline["class"]
@@ -117,14 +127,11 @@ def _restored(array: np.ndarray, form: dict[str, Any]) -> Any:
     return array[()]
 
 
-def _is_code(thing: Any) -> bool:
-    return callable(thing) or isinstance(thing, enum.Enum | np.dtype)
-
-
 def _name_of_code(thing: Any) -> str:
-    if not _is_code(thing):
-        raise SettingError(f"a {type(thing).__name__} is no array or pytree, so it cannot be saved")
-    return getattr(thing, "__name__", type(thing).__name__) if callable(thing) else str(thing)
+    """The same in every process, which addresses and the order of a set are not."""
+    if isinstance(thing, frozenset):
+        return str(sorted(map(repr, thing)))
+    return getattr(thing, "__name__", None) or re.sub(r" at 0x\w+", "", repr(thing))
 
 
 def _name_of(kind: type) -> str:

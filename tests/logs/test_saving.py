@@ -81,6 +81,17 @@ def test_classes_and_functions_of_your_own_come_from_like(path):
     same(load(path, like=both(0.25)), both(0.5))
 
 
+def test_any_static_setting_is_checked_against_like(path):
+    @jb.pytree
+    class Picky:
+        banned: frozenset = jb.static()
+
+    save(path, Picky(frozenset("ab")), None)
+    assert load(path, like=(Picky(frozenset("ba")), None))[0].banned == {"a", "b"}
+    with pytest.raises(jb.SettingError, match="like="):
+        load(path, like=(Picky(frozenset("c")), None))
+
+
 @pytest.mark.parametrize("name", ["this.s", "os.system", "jaxbandit.logs.live.Live", "Popen"])
 def test_a_name_in_a_file_is_never_imported_or_called(path, name):
     rewrite(path, lambda header: header.replace("jaxbandit.agents.Greedy", name))
