@@ -70,7 +70,7 @@ class Live:
         if agent is not None:
             contract.check_player(agent, "agent", "select")
         self._ledger = Ledger(path, create=bool(named))
-        self._revision: int | None = None
+        self._revision: int | None = None  # of the file, when the arms were last read
         try:
             with self._ledger.transaction(write=True):
                 if self._ledger.is_blank:
@@ -251,8 +251,8 @@ class Live:
         if not len(times):
             return times, times, times
         ledger, learner = self._ledger, self._learner
+        self._catch_up()  # first on its own, as after a restart
         self._end_round_if_due(int(times[0]))
-        self._catch_up()
         player = learner.agent, learner.state, learner.spec
         arms, propensities, rows = choose(self._rules.seed, ledger.count(), *player, context)
         learner.save_if_due()
@@ -269,6 +269,7 @@ class Live:
         if built_up or clock > last.clock or ledger.has_news(now):
             self._learning = True
             ledger.add_round(Round(last.number + 1, count, clock), now)
+            self._catch_up()
 
     def _catch_up(self) -> None:
         self._learner.catch_up(self._roster.slots, len(self._roster.all))

@@ -39,7 +39,7 @@ class Learner:
         self.state: Any = None
         self.spec: Spec
         self.round: Round | None = None  # None until there is a state, and while it changes
-        self._suits: Spec | None = None
+        self._suits: Spec | None = None  # the needs that the state was last found to meet
         self._updates = 0
         self._unsaved = 0.0  # seconds of learning
 
@@ -70,8 +70,8 @@ class Learner:
     def _outgrown_by(self, needed: Spec) -> bool:
         """A state whose size does not depend on the decisions or the ids can stay."""
         roomier = dataclasses.replace(needed, batch=self.spec.batch)
-        layouts = (_layout(blueprint(self.agent, spec)) for spec in (roomier, self.spec))
-        return needed.arms != self.spec.arms or next(layouts) != next(layouts)
+        new, old = (_layout(blueprint(self.agent, spec)) for spec in (roomier, self.spec))
+        return needed.arms != self.spec.arms or new != old
 
     def _restore(self) -> None:
         """Skip ahead to the snapshot. One that is damaged or of another layout is passed over."""

@@ -70,6 +70,18 @@ def test_reopening_changes_no_decision(tmp_path, uninterrupted, monkeypatch, sec
     chex.assert_trees_all_equal(state, uninterrupted[1])
 
 
+def test_reopening_just_after_the_slots_ran_out_changes_no_decision(path):
+    copy = shutil.copy(path, path.with_name("copy.db"))
+    with opened(path) as running, opened(copy) as stopped:
+        for live in (running, stopped):
+            play(live, [10])
+            for number in range(6):
+                live.add_arm(f"new {number}")
+        choices = play(running, range(11, 15))
+    with opened(copy) as live:
+        assert play(live, range(11, 15)) == choices
+
+
 @pytest.mark.slow
 def test_a_new_process_makes_the_same_next_hundred_decisions(path, uninterrupted):
     script = "import sys; from tests.logs.test_live_store import *; "
