@@ -4,6 +4,7 @@ from .core.protocols import Agent, Environment
 from .core.pytree import pytree
 from .core.records import Context, Decision, Feedback, Info, Plays, Spec, Truth
 from .core.settings import RunError, SettingError, one_of, real, static, whole
+from .logs.saving import load, save
 from .simulation.results import Results
 from .simulation.rollout import Rollout, simulate
 from .simulation.sweep import grid, sweep
@@ -26,12 +27,14 @@ __all__ = [
     "choose_best",
     "envs",
     "grid",
+    "load",
     "logs",
     "models",
     "one_of",
     "plots",
     "pytree",
     "real",
+    "save",
     "simulate",
     "static",
     "sweep",

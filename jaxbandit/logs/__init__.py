@@ -1,6 +1,6 @@
 """Real data."""
 
-from jaxbandit.logs.delays import read_delays
-from jaxbandit.logs.tables import read_table
+import lazy_loader
 
-__all__ = ["read_delays", "read_table"]
+# The names in __init__.pyi load on first use, since pandas and DuckDB are slow to import.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
