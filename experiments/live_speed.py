@@ -14,8 +14,8 @@ import numpy as np
 import typer
 
 from jaxbandit import agents
-from jaxbandit.logs.live import Live
-from jaxbandit.logs.off_policy import evaluate
+from jaxbandit.logs.live.agent import Live
+from jaxbandit.logs.off_policy.evaluation import evaluate
 
 ARMS, FEATURES, RATE, START = 8, 4, 0.04, 1.8e9
 NAMES = [f"arm {number}" for number in range(ARMS)]
@@ -27,7 +27,7 @@ STORES = {
         "features": [f"x{number}" for number in range(FEATURES)],
     },
 }
-REOPEN = "import sys; from jaxbandit.logs.live import Live; live = Live(sys.argv[1]); "
+REOPEN = "import sys; from jaxbandit.logs.live.agent import Live; live = Live(sys.argv[1]); "
 
 
 def timed(work, *args, **options):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import typer
 
-from jaxbandit.logs.off_policy import evaluate
+from jaxbandit.logs.off_policy.evaluation import evaluate
 
 ARMS = np.array(["a", "b", "c", "d"])
 LIFT, SLOPE = np.array([0.6, 0.9, 1.2, 1.0]), np.array([0.0, 0.6, -0.6, 0.3])

@@ -4,7 +4,7 @@ from .core.protocols import Agent, Environment
 from .core.pytree import pytree
 from .core.records import Context, Decision, Feedback, Info, Plays, Spec, Truth
 from .core.settings import RunError, SettingError, one_of, real, static, whole
-from .logs.saving import load, save
+from .logs.saving.archive import load, save
 from .simulation.results import Results
 from .simulation.rollout import Rollout, simulate
 from .simulation.sweep import grid, sweep

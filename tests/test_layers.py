@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jaxbandit
 
+PACKAGE = Path(jaxbandit.__file__).parent
 LEVELS = {"core": 0, "models": 1, "agents": 2, "envs": 2, "simulation": 3, "logs": 4}
 LEVELS |= {"plots": 5, "cli": 6}
 
@@ -18,8 +19,8 @@ def imports_of(path):
 
 def test_each_layer_imports_only_from_those_below_it():
     pairs = {
-        (path.parent.name, name[1])
-        for path in Path(jaxbandit.__file__).parent.glob("*/*.py")
+        (path.relative_to(PACKAGE).parts[0], name[1])
+        for path in PACKAGE.glob("*/**/*.py")
         for name in imports_of(path)
         if name[0] == "jaxbandit"
     }

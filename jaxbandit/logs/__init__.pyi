@@ -1,12 +1,12 @@
-from .conversion_log import ConversionLog
-from .delays import read_delays
-from .ledger import Outcome
-from .live import Choice, Live
+from .fitting.report import Report, fit
+from .live.agent import Choice, Live
+from .live.ledger import Outcome
 from .made_up import make_log
-from .off_policy import evaluate
-from .reading import read
-from .report import Report, fit
-from .tables import read_table
+from .off_policy.evaluation import evaluate
+from .reading.conversion_log import ConversionLog
+from .reading.delays import read_delays
+from .reading.reader import read
+from .reading.tables import read_table
 
 __all__ = [
     "Choice",

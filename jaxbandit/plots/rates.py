@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from jaxbandit.logs.report import Report
+    from jaxbandit.logs.fitting.report import Report
 
 
 def delays(report: "Report") -> "Figure":
     """The share converted by each age in the largest groups, with the interval at the horizon."""
-    from jaxbandit.logs.summary import shown
+    from jaxbandit.logs.fitting.summary import shown
 
     (figure, axes), groups = _figure(report), report.groups[: len(COLOURS)]
     length, unit = report.log.clock.scale(report.log.within)

@@ -12,10 +12,11 @@ import jax
 import numpy as np
 
 import jaxbandit as jb
-from jaxbandit.logs import live_choice, live_learner
-from jaxbandit.logs.live import Live
-from jaxbandit.logs.live_rules import Rules
-from jaxbandit.logs.saving import save
+from jaxbandit.logs.live import choice as live_choice
+from jaxbandit.logs.live import learner as live_learner
+from jaxbandit.logs.live.agent import Live
+from jaxbandit.logs.live.rules import Rules
+from jaxbandit.logs.saving.archive import save
 from tests.logs.live_helpers import ARMS, Witness
 
 

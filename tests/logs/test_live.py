@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.logs.live import Live
+from jaxbandit.logs.live.agent import Live
 from tests.logs.live_helpers import ARMS, Coin, Witness
 
 RANDOM = jb.agents.Random()

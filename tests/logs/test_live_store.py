@@ -18,9 +18,10 @@ import pandas as pd
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.logs import live_learner, store
-from jaxbandit.logs.live import Live
-from jaxbandit.logs.saving import load
+from jaxbandit.logs.live import learner as live_learner
+from jaxbandit.logs.live import store
+from jaxbandit.logs.live.agent import Live
+from jaxbandit.logs.saving.archive import load
 from tests.logs.live_helpers import ARMS, Witness, small_files
 
 ROOT, FIXTURES = Path(__file__).parents[2], Path(__file__).parent / "fixtures"

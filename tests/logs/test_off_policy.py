@@ -5,8 +5,8 @@ from scipy import stats
 
 import jaxbandit as jb
 from experiments import off_policy_coverage
-from jaxbandit.logs.live import Live
-from jaxbandit.logs.off_policy import evaluate
+from jaxbandit.logs.live.agent import Live
+from jaxbandit.logs.off_policy.evaluation import evaluate
 from tests.logs.live_helpers import ARMS
 
 NO_DELAYS = {"start": None, "converted": "click"}

@@ -13,8 +13,8 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit.agents.kernel_base import KernelAgent
-from jaxbandit.logs import saving
-from jaxbandit.logs.saving import load, save
+from jaxbandit.logs.saving import archive as saving
+from jaxbandit.logs.saving.archive import load, save
 from tests.logs.live_helpers import Coin, Notes, small_files
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.special import expit, exprel, ndtri
 
 from jaxbandit.core.settings import RunError, SettingError
-from jaxbandit.logs import programs
-from jaxbandit.logs.conversion_log import ConversionLog
-from jaxbandit.logs.counts import Counts
+from jaxbandit.logs.fitting import programs
+from jaxbandit.logs.fitting.counts import Counts
+from jaxbandit.logs.reading.conversion_log import ConversionLog
 
 MOST_VALUES, MOST_CELLS = 30, 300_000_000  # of one category; of distinct rows x columns
 _NEVER = 1e-9  # a chance

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs import live_inputs as inputs
-from jaxbandit.logs.ledger import Ledger, Outcome, rows_of
-from jaxbandit.logs.live_arms import Roster
-from jaxbandit.logs.live_rules import Rules
-from jaxbandit.logs.live_times import MISSING, as_times
+from jaxbandit.logs.live import inputs
+from jaxbandit.logs.live.arms import Roster
+from jaxbandit.logs.live.ledger import Ledger, Outcome, rows_of
+from jaxbandit.logs.live.rules import Rules
+from jaxbandit.logs.times import MISSING, as_times
 
 PENDING = "pending"
 

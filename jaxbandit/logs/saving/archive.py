@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from jaxbandit.core.settings import SettingError, is_traced
-from jaxbandit.logs.saving_outline import Foreign, outline_of, tree_of
+from jaxbandit.logs.saving.outline import Foreign, outline_of, tree_of
 
 VERSION = 1
 

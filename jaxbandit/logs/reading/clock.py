@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs.dates import date_order, read_dates
-from jaxbandit.logs.files import Wanted
-from jaxbandit.logs.sheet import Sheet, Spelling
+from jaxbandit.logs.reading.dates import date_order, read_dates
+from jaxbandit.logs.reading.files import Wanted
+from jaxbandit.logs.reading.sheet import Sheet, Spelling
 
 DAY = 86_400.0
 _SECONDS = {

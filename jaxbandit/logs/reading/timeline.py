@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs import rejects as faults
-from jaxbandit.logs.clock import DAY, Clock, seconds_in
-from jaxbandit.logs.dates import date_order, read_dates
-from jaxbandit.logs.layouts import Layout
-from jaxbandit.logs.rejects import Rejects
-from jaxbandit.logs.sheet import Column, Sheet
+from jaxbandit.logs.reading import rejects as faults
+from jaxbandit.logs.reading.clock import DAY, Clock, seconds_in
+from jaxbandit.logs.reading.dates import date_order, read_dates
+from jaxbandit.logs.reading.layouts import Layout
+from jaxbandit.logs.reading.rejects import Rejects
+from jaxbandit.logs.reading.sheet import Column, Sheet
 
 _SAMPLE = "LIMIT 1000"
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, gammaincinv
 
-from jaxbandit.logs.counts import Counts
+from jaxbandit.logs.fitting.counts import Counts
 from jaxbandit.models.fitting import FEW
 
 _ENOUGH_ROWS, _ENOUGH_SHARE = 100, 0.02  # of those too young; either carries a curve on

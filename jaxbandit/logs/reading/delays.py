@@ -11,8 +11,8 @@ _HEADINGS = ("delay", "delays")
 
 def read_delays(path: str | Path) -> np.ndarray:
     """Read delays in ticks: the column headed `delay` or `delays`, or the only column."""
-    from jaxbandit.logs.files import Wanted  # DuckDB and pandas are slow to import
-    from jaxbandit.logs.sheet import Sheet
+    from jaxbandit.logs.reading.files import Wanted  # DuckDB and pandas are slow to import
+    from jaxbandit.logs.reading.sheet import Sheet
 
     sheet = Sheet(path, Wanted([], others_too=True, any_of=_HEADINGS))
     named = [c for c, n in sheet.positions.items() if sheet.headings[n].lower() in _HEADINGS]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs.sheet import Sheet
+from jaxbandit.logs.reading.sheet import Sheet
 
 _ALWAYS_TOLERATED = 5  # rows
 

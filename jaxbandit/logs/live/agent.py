@@ -14,16 +14,15 @@ import pandas as pd
 from jaxbandit import agents
 from jaxbandit.core.protocols import Agent
 from jaxbandit.core.settings import LARGEST_WHOLE, SettingError
-from jaxbandit.logs import live_frames as frames
-from jaxbandit.logs import live_inputs as inputs
-from jaxbandit.logs.ledger import Ledger, Round
-from jaxbandit.logs.live_arms import Roster, read_arms
-from jaxbandit.logs.live_choice import choose
-from jaxbandit.logs.live_learner import Learner, check_room
-from jaxbandit.logs.live_rules import Rules
-from jaxbandit.logs.live_times import as_time
-from jaxbandit.logs.saving import fingerprint, from_bytes, to_bytes
-from jaxbandit.logs.saving_outline import Foreign
+from jaxbandit.logs.live import frames, inputs
+from jaxbandit.logs.live.arms import Roster, read_arms
+from jaxbandit.logs.live.choice import choose
+from jaxbandit.logs.live.learner import Learner, check_room
+from jaxbandit.logs.live.ledger import Ledger, Round
+from jaxbandit.logs.live.rules import Rules
+from jaxbandit.logs.saving.archive import fingerprint, from_bytes, to_bytes
+from jaxbandit.logs.saving.outline import Foreign
+from jaxbandit.logs.times import as_time
 from jaxbandit.simulation import contract
 
 DEFAULT_AGENT = agents.Random

@@ -11,8 +11,8 @@ import pandas as pd
 
 from jaxbandit.core.records import Context
 from jaxbandit.core.settings import SettingError, check_whole
-from jaxbandit.logs.ledger import FLOAT, Arm, rows_of
-from jaxbandit.logs.live_inputs import read_features
+from jaxbandit.logs.live.inputs import read_features
+from jaxbandit.logs.live.ledger import FLOAT, Arm, rows_of
 
 MOST_ARMS = 65_536  # at once
 

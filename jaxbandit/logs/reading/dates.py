@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs.sheet import Column, Sheet
+from jaxbandit.logs.reading.sheet import Column, Sheet
 
 _CLEAR_DAYS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%Y年%m月%d日"),

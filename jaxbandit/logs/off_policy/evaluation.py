@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError, check_real
-from jaxbandit.logs import live_inputs as inputs
-from jaxbandit.logs.live import Live
-from jaxbandit.logs.live_times import MISSING, as_duration, as_time, read_duration, read_times
-from jaxbandit.logs.off_policy_estimators import NEVER, Trial, estimates
+from jaxbandit.logs.live import inputs
+from jaxbandit.logs.live.agent import Live
+from jaxbandit.logs.off_policy.estimators import NEVER, Trial, estimates
+from jaxbandit.logs.times import MISSING, as_duration, as_time, read_duration, read_times
 
 MOST_CELLS = 200_000_000  # rows x arms, for a policy that differs between rows
 

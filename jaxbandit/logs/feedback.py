@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.records import Feedback, Plays, Spec
-from jaxbandit.logs.ledger import rows_of
+from jaxbandit.logs.live.ledger import rows_of
 
 _TIME = itemgetter(0)
 _AGE_SPREAD = 1 / 8

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs import programs
-from jaxbandit.logs.conversion_log import ConversionLog
+from jaxbandit.logs.fitting import programs
+from jaxbandit.logs.reading.conversion_log import ConversionLog
 
 MOST_GROUPS = 50_000
 _EVEN_KNOTS = 64  # the others are at quantiles of the delays

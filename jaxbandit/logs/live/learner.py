@@ -18,11 +18,11 @@ from jaxbandit.agents import bootstrap_ts
 from jaxbandit.core.protocols import Agent
 from jaxbandit.core.records import Feedback, Info, Spec
 from jaxbandit.core.settings import LARGEST_WHOLE, RunError, SettingError
-from jaxbandit.logs.ledger import Ledger, Round
-from jaxbandit.logs.live_feedback import as_feedback
-from jaxbandit.logs.live_rules import MOST_BATCH, Rules
-from jaxbandit.logs.saving import fingerprint, from_bytes, to_bytes
-from jaxbandit.logs.saving_outline import Foreign
+from jaxbandit.logs.feedback import as_feedback
+from jaxbandit.logs.live.ledger import Ledger, Round
+from jaxbandit.logs.live.rules import MOST_BATCH, Rules
+from jaxbandit.logs.saving.archive import fingerprint, from_bytes, to_bytes
+from jaxbandit.logs.saving.outline import Foreign
 from jaxbandit.simulation import contract, hardware
 
 _REPLAY_SECONDS = 0.5  # of learning between snapshots, which is what reopening has to repeat

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbandit.logs.live_times import MISSING
-from jaxbandit.logs.store import Store
+from jaxbandit.logs.live.store import Store
+from jaxbandit.logs.times import MISSING
 
 # Times are millionths, as in `live_times`. Features are little-endian float32.
 SCHEMA = """

@@ -8,7 +8,7 @@ import numpy as np
 from jaxbandit.core.settings import SettingError
 
 if TYPE_CHECKING:
-    from jaxbandit.logs.sheet import Sheet
+    from jaxbandit.logs.reading.sheet import Sheet
 
 _MOST_CATEGORIES = 200
 
@@ -19,8 +19,8 @@ def read_table(path: str | Path, label: str | int = 1) -> tuple[np.ndarray, np.n
     `label` is a column's heading or, in a file without headings, its number from 1. Numbers are
     scaled to [0, 1], with the mean for a missing one. Text becomes a flag for each value.
     """
-    from jaxbandit.logs.files import Wanted  # DuckDB and pandas are slow to import
-    from jaxbandit.logs.sheet import Sheet
+    from jaxbandit.logs.reading.files import Wanted  # DuckDB and pandas are slow to import
+    from jaxbandit.logs.reading.sheet import Sheet
 
     sheet = Sheet(path, Wanted([str(label)], others_too=True))
     label_column, *columns = sheet.positions

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs.files import Source, Wanted, load
+from jaxbandit.logs.reading.files import Source, Wanted, load
 
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n")
 _YES, _NO = ("1", "1.0", "true", "t", "yes", "y"), ("0", "0.0", "false", "f", "no", "n")

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbandit.core.records import Spec
 from jaxbandit.core.settings import LARGEST_WHOLE, SettingError, check_whole
-from jaxbandit.logs.live_times import MILLION, MISSING, as_duration, read_duration, read_times
+from jaxbandit.logs.times import MILLION, MISSING, as_duration, read_duration, read_times
 from jaxbandit.models.log import MOST_FEATURES
 
 MOST_BATCH = 2**20

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs.clock import DAY, Clock
+from jaxbandit.logs.reading.clock import DAY, Clock
 
 _NAMED = 3  # rows for each fault, in a summary
 _RECENT = 100  # events, whose pace shows whether a silence is the log's end

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs import timeline
-from jaxbandit.logs.conversion_log import ConversionLog, evident_end, evident_horizon
-from jaxbandit.logs.files import Source, Wanted
-from jaxbandit.logs.layouts import Layout, layout_of
-from jaxbandit.logs.rejects import Rejects
-from jaxbandit.logs.sheet import Sheet, Spelling
+from jaxbandit.logs.reading import timeline
+from jaxbandit.logs.reading.conversion_log import ConversionLog, evident_end, evident_horizon
+from jaxbandit.logs.reading.files import Source, Wanted
+from jaxbandit.logs.reading.layouts import Layout, layout_of
+from jaxbandit.logs.reading.rejects import Rejects
+from jaxbandit.logs.reading.sheet import Sheet, Spelling
 
 WHOLE_LOG = "all"  # the one group's name where there is no `by`
 Name = str | int | None

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from jaxbandit.models.fitting import FEW
 
 if TYPE_CHECKING:
-    from jaxbandit.logs.report import Report
+    from jaxbandit.logs.fitting.report import Report
 
 _MOST_LINES, _LONGEST_NAME = 60, 40
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

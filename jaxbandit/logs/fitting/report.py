@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError, check_real
-from jaxbandit.logs import summary
-from jaxbandit.logs.cohorts import cohorts
-from jaxbandit.logs.conversion_log import ConversionLog, rounding
-from jaxbandit.logs.counts import Counts
-from jaxbandit.logs.effects import fit_effects, shared_out
-from jaxbandit.logs.files import Source
-from jaxbandit.logs.rates import Rates
-from jaxbandit.logs.reading import WHOLE_LOG, read
+from jaxbandit.logs.fitting import summary
+from jaxbandit.logs.fitting.cohorts import cohorts
+from jaxbandit.logs.fitting.counts import Counts
+from jaxbandit.logs.fitting.effects import fit_effects, shared_out
+from jaxbandit.logs.fitting.rates import Rates
+from jaxbandit.logs.reading.conversion_log import ConversionLog, rounding
+from jaxbandit.logs.reading.files import Source
+from jaxbandit.logs.reading.reader import WHOLE_LOG, read
 from jaxbandit.models.fitting import FEW
 
 

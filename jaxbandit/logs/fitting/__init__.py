@@ -1,0 +1,1 @@
+"""From a checked log to its rates, scores and effects."""

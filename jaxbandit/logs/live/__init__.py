@@ -1,0 +1,1 @@
+"""Any agent on real traffic, with its events in SQLite."""

@@ -1,0 +1,1 @@
+"""From a file or a data frame, however it is spelled, to a checked log."""
