@@ -2,6 +2,7 @@
 
 import typer
 
+from jaxbandit.cli.allocate import allocate
 from jaxbandit.cli.fit import fit
 from jaxbandit.cli.listing import list_names
 from jaxbandit.cli.run import run
@@ -14,4 +15,5 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(fit)
+app.command()(allocate)
 app.command("list")(list_names)

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxbandit import logs, plots
-from jaxbandit.cli.log_options import LogFile, reads_a_log
+from jaxbandit.cli.log_options import AsJson, Level, LogFile, reads_a_log
 from jaxbandit.cli.mistakes import mistakes_as_messages, require_writable
 from jaxbandit.cli.output import log_facts, records, write_csv
 from jaxbandit.core.settings import SettingError
 
 if TYPE_CHECKING:
     from jaxbandit.logs import Report
-
-_FORMAT_VERSION = 1  # of summary.json, and of the tables beside it
 
 
 @reads_a_log
@@ -33,11 +31,11 @@ def fit(
     backtest: Annotated[
         str | None, typer.Option(metavar="TIME", help="Check the forecast of this earlier time.")
     ] = None,
-    level: Annotated[float, typer.Option(metavar="P", help="Of the intervals.")] = 0.95,
+    level: Level = 0.95,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save the scores, tables and plots here.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Estimate a log's conversion rates as they will be once the stragglers have arrived."""
     with mistakes_as_messages():
@@ -59,7 +57,6 @@ def _names(listed: str) -> list[str]:
 
 def _summary(report: "Report") -> dict[str, Any]:
     summary = {
-        "format_version": _FORMAT_VERSION,
         **log_facts(report.log),
         "level": report.level,
         "overall": records(report.overall.to_frame().T)[0],

@@ -14,6 +14,8 @@ from jaxbandit import logs
 if TYPE_CHECKING:
     from jaxbandit.logs import ConversionLog
 
+Level = Annotated[float, typer.Option(metavar="P", help="Of the intervals.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 _OTHER, _SPELLING = "Other layouts", "How the file is written"
 
 

@@ -9,20 +9,26 @@ if TYPE_CHECKING:
 
     from jaxbandit.logs import ConversionLog
 
+_FORMAT_VERSION = 1  # of the JSON, and of the tables that are saved beside it
 _MOST_NAMED = 100  # rejected rows
 
 
 def log_facts(log: "ConversionLog") -> dict[str, Any]:
     """The as-of time, the horizon, the counts and the first rejected rows."""
-    return {**log.facts(), "rejected": records(log.rejected[:_MOST_NAMED])}
+    rejected = records(log.rejected[:_MOST_NAMED])
+    return {"format_version": _FORMAT_VERSION, **log.facts(), "rejected": rejected}
 
 
 def records(table: "pd.DataFrame") -> list[dict[Any, Any]]:
-    """An object for each row. JSON has no infinity, so that is None."""
+    """An object for each row. JSON has no infinity or NaN, so those are None."""
     return [
-        {key: None if value == math.inf else value for key, value in row.items()}
+        {key: None if _not_finite(value) else value for key, value in row.items()}
         for row in table.to_dict("records")
     ]
+
+
+def _not_finite(value: Any) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)
 
 
 def write_csv(table: "pd.DataFrame", path: Path) -> None:

@@ -1,3 +1,4 @@
+from .allocation import Allocation, allocate
 from .fitting.report import Report, fit
 from .live.agent import Choice, Live
 from .live.ledger import Outcome
@@ -9,11 +10,13 @@ from .reading.reader import read
 from .reading.tables import read_table
 
 __all__ = [
+    "Allocation",
     "Choice",
     "ConversionLog",
     "Live",
     "Outcome",
     "Report",
+    "allocate",
     "evaluate",
     "fit",
     "make_log",

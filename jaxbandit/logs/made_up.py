@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError, check_real, check_whole
-from jaxbandit.logs.reading.clock import DAY
 from jaxbandit.logs.reading.files import MOST_ROWS
+from jaxbandit.logs.times import DAY
 
 ARMS = {"search": (0.05, 1.0), "social": (0.03, 4.0), "email": (0.07, 20.0)}
 _DEVICES = {"phone": 0.75, "desktop": 1.25}  # each has half the rows, at this times the rate

@@ -1,8 +1,9 @@
-"""Dates, numbers and durations as whole millionths of a second or of the user's own unit."""
+"""Durations as people type them, and times that a program hands over.
 
-import contextlib
+A store keeps both as whole millionths, of a second or of the user's own unit.
+"""
+
 import datetime
-import numbers
 import re
 import reprlib
 from typing import Any, NamedTuple
@@ -12,6 +13,19 @@ import pandas as pd
 
 from jaxbandit.core.settings import SettingError
 
+DAY = 86_400.0
+_SECONDS = {
+    "ns": 1e-9,
+    "us": 1e-6,
+    "ms": 1e-3,
+    "s": 1,
+    "min": 60,
+    "h": 3600,
+    "d": DAY,
+    "w": 7 * DAY,
+}
+_WORDS = {"second": "s", "sec": "s", "minute": "min", "hour": "h", "day": "d", "week": "w"}
+_DURATION = re.compile(r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+) *([a-z]*)")
 MILLION = 10**6
 MISSING = np.iinfo(np.int64).min  # which is also NaT
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
@@ -47,24 +61,29 @@ def read_times(name: str, values: Any) -> Times:
     return Times(moments.to_numpy("datetime64[us]").view(np.int64), True)
 
 
-def read_duration(name: str, value: Any) -> tuple[int, bool]:
-    """Its length, and whether it came with a unit of time."""
-    length = None
-    if isinstance(value, str | datetime.timedelta | np.timedelta64):
-        spelled = re.sub(r"(?<=[\d ])d\b", "D", value) if isinstance(value, str) else value
-        with contextlib.suppress(ValueError, OverflowError):
-            # Without a unit, pandas would take text for nanoseconds.
-            if not isinstance(value, str) or re.search("[a-zA-Z:]", value):
-                length = int(pd.Timedelta(spelled) // pd.Timedelta(microseconds=1))
-        dated = True
-    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
-        length, dated = int(_micros(name, np.array([value], float))[0]), False
-    if length is None or length < 0:
+def read_length(name: str, value: Any) -> tuple[float, bool]:
+    """A duration, and whether it came with a unit of time. If so, it is in seconds."""
+    text = str(value).strip().lower()
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        text = f"{pd.Timedelta(value) / pd.Timedelta(seconds=1)}s"
+    if not (match := _DURATION.fullmatch(text)) or float(match[1]) > 1e30:
         raise SettingError(
-            f"{name} must be a duration like '30d' or '12h', or a number of 0 or more, "
-            f"not {value!r}"
+            f"{name} must be a duration like 90d or 12h, or a number of 0 or more, not {value!r}"
         )
-    return length, dated
+    return float(match[1]) * (seconds_in(name, match[2]) if match[2] else 1), bool(match[2])
+
+
+def read_duration(name: str, value: Any) -> tuple[int, bool]:
+    """`read_length` in millionths."""
+    length, has_unit = read_length(name, value)
+    return int(_micros(name, np.array([length]))[0]), has_unit
+
+
+def seconds_in(name: str, unit: str) -> float:
+    unit = unit.strip().lower()
+    if (short := _WORDS.get(unit.removesuffix("s"), unit)) not in _SECONDS:
+        raise SettingError(f"{name} takes the units {', '.join(_SECONDS)}, not {unit!r}")
+    return _SECONDS[short]
 
 
 def as_times(micros: np.ndarray, dated: bool) -> Any:

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs.reading.clock import DAY
 from jaxbandit.logs.reading.conversion_log import ConversionLog
+from jaxbandit.logs.times import DAY
 
 _MOST_COHORTS = 40
 _PERIODS = {"h": DAY / 24, "D": DAY, "W": 7 * DAY, "M": 31 * DAY, "Q": 92 * DAY, "Y": 366 * DAY}

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs.fitting import programs
 from jaxbandit.logs.reading.conversion_log import ConversionLog
 
-MOST_GROUPS = 50_000
+CELLS, MOST_GROUPS = 256, 50_000
 _EVEN_KNOTS = 64  # the others are at quantiles of the delays
 
 
@@ -24,7 +23,7 @@ class Counts(NamedTuple):
     def of(log: ConversionLog) -> "Counts":
         group, converted = log.rows["group"].cat, log.rows["converted"].to_numpy()
         if (groups := len(group.categories)) > MOST_GROUPS:
-            raise SettingError(f"--by gives {groups:,} groups, where {MOST_GROUPS:,} is the most")
+            raise SettingError(f"the log has {groups:,} groups, where {MOST_GROUPS:,} is the most")
         time = log.rows["time"].to_numpy()
         knots, middles = _cells(np.sort(time[converted]), log.within)
         cell = (np.searchsorted(middles, time, "right") - 1).astype(np.int16)
@@ -44,10 +43,7 @@ class Counts(NamedTuple):
 
     def kaplan_meier(self) -> np.ndarray:
         """Each group's own share converted by each knot."""
-        counts = np.stack([self.waiting, self.converted])
-        converted, group, cell = np.nonzero(counts)
-        rows = programs.Weighted(None, cell, converted, counts[converted, group, cell], group)
-        return programs.kaplan_meier(rows)[: len(self.waiting), : len(self.knots)]
+        return 1 - np.cumprod(1 - self.converted / np.maximum(self.at_risk, 1), axis=1)
 
 
 def _cells(delays: np.ndarray, horizon: float) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +51,7 @@ def _cells(delays: np.ndarray, horizon: float) -> tuple[np.ndarray, np.ndarray]:
 
     That age is the cell's median delay. So where a cell has one delay, nothing is rounded.
     """
-    kept, most = np.unique(delays), programs.CELLS - _EVEN_KNOTS
+    kept, most = np.unique(delays), CELLS - _EVEN_KNOTS
     if len(kept) > most:
         kept = delays[np.linspace(0, len(delays) - 1, most).astype(int)]
     knots = np.union1d(kept, np.linspace(0, horizon, _EVEN_KNOTS))

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.special import expit, exprel, ndtri
 
 from jaxbandit.core.settings import RunError, SettingError
-from jaxbandit.logs.fitting import programs
 from jaxbandit.logs.fitting.counts import Counts
+from jaxbandit.logs.fitting.regression import PENALTY, Regression, Weighted
 from jaxbandit.logs.reading.conversion_log import ConversionLog
 
 MOST_VALUES, MOST_CELLS = 30, 300_000_000  # of one category; of distinct rows x columns
@@ -54,8 +54,8 @@ def fit_effects(
         )
     x = np.stack([term.column for term in columns], axis=1, dtype=np.float32)
     x -= weight.astype(np.float32) @ x / weight.sum()
-    rows = programs.Weighted(x, counts.cell[first], converted[first], weight)
-    fit = programs.regression(rows)
+    rows = Weighted(x, counts.cell[first], converted[first], weight)
+    fit = Regression.of(rows)
     if not fit.converged:
         raise RunError("the fit of the features did not settle: look for extreme values among them")
 
@@ -119,15 +119,13 @@ def _terms(column: pd.Series, weight: np.ndarray) -> Iterator[Term]:
         raise SettingError(f"the feature {name!r} is the same in every row, so it has no effect")
 
 
-def _odds_and_errors(
-    rows: programs.Weighted, fit: programs.Regression
-) -> tuple[np.ndarray, np.ndarray]:
+def _odds_and_errors(rows: Weighted, fit: Regression) -> tuple[np.ndarray, np.ndarray]:
     """Each row's log odds by equation 1, and the slopes' standard errors.
 
     Those come from the squares of the rows' gradients, in the rate's and the delay's slopes
     together, since among young rows a lower rate and a slower pace look alike.
     """
-    x, converted = np.asarray(rows.features), rows.converted
+    x, converted = rows.features, rows.converted
     prior = fit.intercept + x @ fit.slopes.astype(np.float32)
     baseline = np.append(0, -np.log(np.maximum(fit.survival, _NEVER)))
     pace = np.exp(x @ fit.speeds.astype(np.float32))
@@ -142,7 +140,7 @@ def _odds_and_errors(
     for part in (slice(first, first + _BLOCK) for first in range(0, len(x), _BLOCK)):
         block, weight = np.pad(x[part], [(0, 0), (1, 0)], constant_values=1), rows.weight[part]
         gradients = np.hstack([block * in_rate[part, None], block * in_pace[part, None]])
-        penalty = programs.PENALTY * block.T * (weight / rows.weight.sum()) @ block
+        penalty = PENALTY * block.T * (weight / rows.weight.sum()) @ block
         information += gradients.T * weight @ gradients + np.kron(np.eye(2), penalty)
     # Features that copy each other leave a direction without information, and a boundless interval.
     sizes, directions = np.linalg.eigh(information)

@@ -14,7 +14,7 @@ from jaxbandit.logs.fitting.effects import fit_effects, shared_out
 from jaxbandit.logs.fitting.rates import Rates
 from jaxbandit.logs.reading.conversion_log import ConversionLog, rounding
 from jaxbandit.logs.reading.files import Source
-from jaxbandit.logs.reading.reader import WHOLE_LOG, read
+from jaxbandit.logs.reading.reader import WHOLE_LOG, as_log
 from jaxbandit.models.fitting import FEW
 
 
@@ -64,9 +64,7 @@ def fit(
     `backtest` is an earlier time, whose forecast is then set beside what happened.
     """
     level = check_real("level", level, above=0, below=1)
-    if isinstance(source, ConversionLog) and how:
-        raise SettingError(f"the log has been read already, so give {', '.join(how)} to read()")
-    log = source if isinstance(source, ConversionLog) else read(source, **how)
+    log = as_log(source, **how)
     cut = None if backtest is None else _backtest_time(log, backtest)
 
     counts = Counts.of(log)
@@ -79,14 +77,14 @@ def fit(
         to_come = np.bincount(group, scores)
         scores[pending] = shared_out(to_come, odds[pending], group[pending])
 
-    table = _table(log, counts, rates)
+    table = rate_table(log, counts, rates)
     groups = table[:-1].sort_values("rows", ascending=False, kind="stable", ignore_index=True)
     curves = pd.DataFrame(rates.curves.T, pd.Index(counts.knots, name="age"), table["group"][:-1])
     tested = None if cut is None else _backtest(log, cut, level)
     return Report(log, level, groups, table.iloc[-1], curves, scores, effects, tested, cut)
 
 
-def _table(log: ConversionLog, counts: Counts, rates: Rates) -> pd.DataFrame:
+def rate_table(log: ConversionLog, counts: Counts, rates: Rates) -> pd.DataFrame:
     """A row for each group, and last their total."""
     rows, conversions = _totalled(counts.rows), _totalled(counts.converted.sum(axis=1))
     expected = np.maximum(_totalled(counts.rows * rates.curves[:, -1]), conversions)
@@ -117,8 +115,9 @@ def _backtest_time(log: ConversionLog, given: Any) -> float:
     cut, latest = log.clock.moment("--backtest", given), log.as_of - log.within
     if cut > latest + rounding(log.as_of):
         raise SettingError(
-            f"--backtest must be {log.clock.spell_moment(latest)} or earlier, so that its rows have "
-            f"had their {log.clock.spell_duration(log.within)} by the as-of time. Or shorten --within"
+            f"--backtest must be {log.clock.spell_moment(latest)} or earlier, so that its rows "
+            f"have had their {log.clock.spell_duration(log.within)} by the as-of time. "
+            "Or shorten --within"
         )
     return cut
 
@@ -126,7 +125,7 @@ def _backtest_time(log: ConversionLog, given: Any) -> float:
 def _backtest(log: ConversionLog, cut: float, level: float) -> pd.DataFrame:
     then = log.at(cut)
     counts = Counts.of(then)
-    table = _table(then, counts, Rates.of(counts, level))
+    table = rate_table(then, counts, Rates.of(counts, level))
     in_the_end = log.rows["converted"][log.rows["start"] <= cut].to_numpy()
     table["actual_rate"] = _count_by_group(then.rows["group"], in_the_end) / table["rows"]
     kept = ["group", "rows", "observed_rate", "rate", "low", "high", "actual_rate", "extrapolated"]

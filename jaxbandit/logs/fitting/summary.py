@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from rich.cells import cell_len
 
+from jaxbandit.logs.reading.conversion_log import ConversionLog
 from jaxbandit.models.fitting import FEW
 
 if TYPE_CHECKING:
     from jaxbandit.logs.fitting.report import Report
 
 _MOST_LINES, _LONGEST_NAME = 60, 40
+_NOTES = {
+    "extrapolated": "* Extrapolated: too few of its rows have reached the horizon.",
+    "poorly_determined": f"? Poorly determined: fewer than {FEW} conversions.",
+}
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -27,7 +32,7 @@ def of_report(report: "Report") -> str:
             map(_group_line, groups),
             map(_group_line, total),
         ),
-        *_notes(report),
+        *_notes(report.groups, report.backtest),
     ]
     if report.effects is not None:
         headings = ["Feature", "Value", "Against", "Odds ratio", interval]
@@ -46,6 +51,12 @@ def of_report(report: "Report") -> str:
             ),
         ]
     return "\n\n".join(parts)
+
+
+def of_allocation(log: ConversionLog, arms: pd.DataFrame, level: float) -> str:
+    headings = ["Arm", "Share", "Rows", "Converted", "So far", "Rate", f"{100 * level:g}% interval"]
+    lines = map(_arm_line, arms.itertuples())
+    return "\n\n".join([repr(log), table([*headings, ""], lines), *_notes(arms)])
 
 
 def table(
@@ -80,14 +91,26 @@ def percent(rate: float) -> str:
 
 
 def _estimate(row: Any) -> list[str]:
+    if not row.rows:
+        return [""] * 3
     interval = f"{percent(row.low)} to {percent(row.high)}"
     return [percent(row.observed_rate), percent(row.rate), interval]
 
 
 def _group_line(row: Any) -> list[str]:
-    marks = "*" * bool(row.extrapolated) + "?" * bool(row.poorly_determined)
-    counts = f"{row.rows:,}", f"{row.conversions:,}"
-    return [shown(row.group), *counts, *_estimate(row), f"{row.to_come:,.1f}", marks]
+    return [shown(row.group), *_counts(row), *_estimate(row), f"{row.to_come:,.1f}", _marks(row)]
+
+
+def _arm_line(row: Any) -> list[str]:
+    return [shown(row.arm), f"{row.share:.1%}", *_counts(row), *_estimate(row), _marks(row)]
+
+
+def _counts(row: Any) -> list[str]:
+    return [f"{row.rows:,}", f"{row.conversions:,}"]
+
+
+def _marks(row: Any) -> str:
+    return "*" * bool(row.extrapolated) + "?" * bool(row.poorly_determined)
 
 
 def _backtest_line(row: Any) -> list[str]:
@@ -101,12 +124,11 @@ def _effect_line(row: Any) -> list[str]:
     return [shown(row.feature), shown(row.value), against, *ratios]
 
 
-def _notes(report: "Report") -> list[str]:
-    notes = []
-    if report.overall["extrapolated"] or (
-        report.backtest is not None and report.backtest["extrapolated"].any()
-    ):
-        notes.append("* Extrapolated: too few of the group's rows have reached the horizon.")
-    if report.groups["poorly_determined"].any():
-        notes.append(f"? Poorly determined: fewer than {FEW} conversions.")
+def _notes(*tables: pd.DataFrame | None) -> list[str]:
+    """What the marks in these tables mean."""
+    notes = [
+        note
+        for column, note in _NOTES.items()
+        if any(t is not None and column in t and t[column].any() for t in tables)
+    ]
     return ["\n".join(notes)] * bool(notes)

@@ -20,12 +20,12 @@ from jaxbandit.logs.live.choice import choose
 from jaxbandit.logs.live.learner import Learner, check_room
 from jaxbandit.logs.live.ledger import Ledger, Round
 from jaxbandit.logs.live.rules import Rules
+from jaxbandit.logs.reading.conversion_log import ConversionLog
 from jaxbandit.logs.saving.archive import fingerprint, from_bytes, to_bytes
 from jaxbandit.logs.saving.outline import Foreign
 from jaxbandit.logs.times import as_time
 from jaxbandit.simulation import contract
 
-DEFAULT_AGENT = agents.Random
 _UNSEEN_SHARE = 0.01  # of all decisions, which may wait for the agent while nothing else happens
 
 
@@ -42,7 +42,7 @@ class Live:
 
     It opens the store at `path`, or makes one with these `arms`: names, or a mapping from names to
     features. A store keeps its settings, so the path alone reopens it. Only the agent can change,
-    and a new one learns from every event so far.
+    and a new one learns from every event so far. It is ConversionTS unless one is given.
 
     `features` names the numbers that describe a request. Conversions later than `window` do not
     count. The agent's time moves in steps of `tick`, and stays `lag` behind for conversions that
@@ -73,7 +73,7 @@ class Live:
         try:
             with self._ledger.transaction(write=True):
                 if self._ledger.is_blank:
-                    self._create(named, DEFAULT_AGENT() if agent is None else agent, given)
+                    self._create(named, agent, given)
                 self._open(named, agent, given)
         except BaseException:
             self.close()
@@ -137,7 +137,7 @@ class Live:
 
     def start_from(
         self,
-        log: pd.DataFrame,
+        log: pd.DataFrame | ConversionLog,
         *,
         start: str = "start",
         converted: str = "converted",
@@ -186,9 +186,11 @@ class Live:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _create(self, arms: dict[str, np.ndarray], agent: Agent, given: dict[str, Any]) -> None:
+    def _create(
+        self, arms: dict[str, np.ndarray], agent: Agent | None, given: dict[str, Any]
+    ) -> None:
         rules = Rules(arm_dim=len(next(iter(arms.values()))), **given)
-        check_room(agent, rules.spec(len(arms), len(arms), 0))
+        check_room(_or_default(agent), rules.spec(len(arms), len(arms), 0))
         self._ledger.begin(dataclasses.asdict(rules), to_bytes(agent))
         self._ledger.put_arms(Roster([], rules.arm_dim).new(arms))
 
@@ -201,7 +203,7 @@ class Live:
         if unknown := sorted(set(arms).difference(roster.names)):
             raise SettingError(f"{ledger.path} has no arm {unknown[0]!r}: add it with add_arm")
         try:
-            stored = from_bytes(saved, f"the agent in {ledger.path}", like=agent)
+            stored = _or_default(from_bytes(saved, f"the agent in {ledger.path}", like=agent))
         except (Foreign, SettingError) as error:
             if agent is None:
                 cause = f"its agent needs {error}" if isinstance(error, Foreign) else error
@@ -272,3 +274,8 @@ class Live:
 
     def _catch_up(self) -> None:
         self._learner.catch_up(self._roster.slots, len(self._roster.all))
+
+
+def _or_default(agent: Agent | None) -> Agent:
+    """A store keeps None for the default, and so takes a later release's own settings for it."""
+    return agents.ConversionTS() if agent is None else agent

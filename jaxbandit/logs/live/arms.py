@@ -11,8 +11,9 @@ import pandas as pd
 
 from jaxbandit.core.records import Context
 from jaxbandit.core.settings import SettingError, check_whole
-from jaxbandit.logs.live.inputs import read_features
-from jaxbandit.logs.live.ledger import FLOAT, Arm, rows_of
+from jaxbandit.logs.columns import read_features
+from jaxbandit.logs.feedback import FLOAT, rows_of
+from jaxbandit.logs.live.ledger import Arm
 
 MOST_ARMS = 65_536  # at once
 
@@ -41,7 +42,7 @@ class Roster:
         active = self.active.values()
         taken = [arm.slot for arm in active]
         self._ids = np.zeros(self.slots, np.int32)
-        self._ids[[arm.slot for arm in arms]] = range(len(arms))  # the latest in each slot
+        self._ids[taken] = [arm.id for arm in active]
         self._mask = np.isin(np.arange(self.slots), taken)
         self._features: np.ndarray = np.zeros((self.slots, dim), np.float32)
         self._features[taken] = rows_of(b"".join(a.features for a in active), len(taken), dim)

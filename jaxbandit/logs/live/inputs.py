@@ -1,7 +1,6 @@
 """Checks on what a live agent is handed. They all run before anything is recorded."""
 
 import numbers
-import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,39 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import LARGEST_WHOLE, SettingError, check_whole
-from jaxbandit.models.log import check_numbers
+from jaxbandit.logs.columns import feature_columns, read_features
 
 MOST_REQUESTS = 10_000_000  # in one call
-_LARGEST_FEATURE = 1e15  # float32 must hold a sum of squares, or one row would spoil a fit for good
 _NO_ID = -1
-
-
-def read_features(name: str, values: Any) -> np.ndarray:
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        raise SettingError(f"{name} must be numbers, in rows of one length") from None
-    bounds = {"above": -_LARGEST_FEATURE, "below": _LARGEST_FEATURE}
-    return np.asarray(check_numbers(name, array, **bounds), np.float32)
-
-
-def column_of(table: Any, name: str) -> Any:
-    if name not in table:
-        raise SettingError(
-            f"{name!r} is missing. There are only {reprlib.repr(list(table.keys()))}"
-        )
-    return table[name]
-
-
-def feature_columns(table: Any, names: Sequence[str], shape: tuple[int, ...]) -> np.ndarray:
-    """[*shape, features], from a frame or from one request's mapping."""
-    rows = np.empty((*shape, len(names)), np.float32)
-    for number, name in enumerate(names):
-        column = read_features(f"feature {name!r}", column_of(table, name))
-        if column.shape != shape:
-            raise SettingError(f"feature {name!r} must be one number a request")
-        rows[..., number] = column
-    return rows
 
 
 def read_requests(requests: Any, names: Sequence[str]) -> np.ndarray:
@@ -88,26 +58,6 @@ def read_values(values: Any, rewards: str) -> np.ndarray:
             "For any number, make the store with rewards='values'."
         )
     return array
-
-
-def read_propensities(column: Any) -> np.ndarray:
-    """NaN where one is missing."""
-    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-    if len(wrong := column[column.notna().to_numpy() & ~((values > 0) & (values <= 1 + 1e-6))]):
-        raise SettingError(
-            f"a propensity must be above 0 and at most 1, and {len(wrong):,} are not, "
-            f"such as {wrong.iloc[0]} in row {wrong.index[0]}"
-        )
-    return values
-
-
-def read_arm_column(column: Any) -> tuple[np.ndarray, list[str]]:
-    """Each row's number in a list of names."""
-    codes, names = pd.factorize(column)
-    if missing := np.count_nonzero(codes < 0):
-        raise SettingError(f"the arm is missing in {missing:,} of {len(codes):,} rows")
-    merged, spelled = pd.factorize(pd.Index([str(name) for name in names]))
-    return merged[codes], list(spelled)
 
 
 def for_each(name: str, values: np.ndarray, count: int) -> np.ndarray:

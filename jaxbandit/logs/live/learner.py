@@ -112,8 +112,8 @@ class Learner:
         first, newest = self.ledger.time_of(0), self.ledger.time_of(until.decisions - 1)
         if first is not None and newest is not None:
             clocks, ticks = (after.clock, until.clock), partial(self.rules.ticks, first=first)
-            with self.ledger.events(after, until) as events:
-                for feedback, last in as_feedback(events, clocks, newest, self.spec, ticks):
+            with self.ledger.events(after, until, self.spec.dim) as events:
+                for feedback, last in as_feedback(*events, clocks, newest, self.spec, ticks):
                     overflowed = self._feed(feedback, last)
                     taken += int(feedback.played.valid.sum()) - overflowed
                     if overflowed:

@@ -4,15 +4,16 @@ import enum
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbandit.logs.feedback import FLOAT, Stream, event_type, packed_row
 from jaxbandit.logs.live.store import Store
 from jaxbandit.logs.times import MISSING
 
-# Times are millionths, as in `live_times`. Features are little-endian float32.
+# Times are millionths, as in `logs/times.py`. Features are little-endian float32.
 SCHEMA = """
 CREATE TABLE settings (json TEXT NOT NULL, agent BLOB NOT NULL);
 CREATE TABLE arms (
@@ -29,7 +30,6 @@ CREATE TABLE rounds (
     number INTEGER PRIMARY KEY, decisions INTEGER NOT NULL, clock INTEGER NOT NULL);
 CREATE TABLE snapshot (round INTEGER NOT NULL, maker TEXT NOT NULL, state BLOB NOT NULL)
 """
-FLOAT = np.dtype("<f4")
 _ROWS_AT_ONCE = 65_536
 
 
@@ -145,10 +145,11 @@ class Ledger(Store):
         return Round(*self.one("SELECT * FROM rounds WHERE number = ?", number) or ())
 
     @contextmanager
-    def events(self, after: Round, until: Round) -> Iterator[tuple[Iterator[tuple], ...]]:
-        """The decisions and conversions between two rounds, each in order of its first column."""
+    def events(self, after: Round, until: Round, dim: int) -> Iterator[tuple[Stream, Stream]]:
+        """The decisions and the conversions between two rounds."""
         played = self.sql.execute(
-            "SELECT time, id, arm, features FROM decisions WHERE id >= ? AND id < ? ORDER BY id",
+            """SELECT time, time, id, arm, features, 0
+            FROM decisions WHERE id >= ? AND id < ? ORDER BY id""",
             (after.decisions, until.decisions),
         )
         arrived = self.sql.execute(
@@ -157,9 +158,13 @@ class Ledger(Store):
             WHERE c.round > ? AND c.round <= ? ORDER BY c.time, c.decision""",
             (after.number, until.number),
         )
+
+        def stream(rows: Iterator[tuple]) -> Stream:
+            return lambda count: np.fromiter(islice(rows, count), event_type(dim))
+
         # A query that is left half read would pin this connection to the past.
         with closing(played), closing(arrived):
-            yield played, arrived
+            yield stream(played), stream(arrived)
 
     def snapshot(self, maker: str, after: int) -> tuple[int, bytes] | None:
         """The round and the state, if it is by this maker and from after that round."""
@@ -180,10 +185,5 @@ class Ledger(Store):
             {"none": MISSING},
         )
         names = ["start", "arm", "propensity", "converted", "value", "late", "features"]
-        formats = ["i8", "i4", "f8", "i8", "f8", "i8", f"V{dim * FLOAT.itemsize}" if dim else "S1"]
+        formats = ["i8", "i4", "f8", "i8", "f8", "i8", packed_row(dim)]
         return np.fromiter(rows, list(zip(names, formats, strict=True)), self.count())
-
-
-def rows_of(packed: bytes, count: int, dim: int) -> np.ndarray:
-    """[count, dim] features, from their stored form."""
-    return np.frombuffer(packed, FLOAT, count * dim).reshape(count, dim)

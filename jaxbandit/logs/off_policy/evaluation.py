@@ -9,22 +9,23 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError, check_real
-from jaxbandit.logs.live import inputs
+from jaxbandit.logs import columns
 from jaxbandit.logs.live.agent import Live
 from jaxbandit.logs.off_policy.estimators import NEVER, Trial, estimates
+from jaxbandit.logs.reading.conversion_log import ConversionLog
 from jaxbandit.logs.times import MISSING, as_duration, as_time, read_duration, read_times
 
 MOST_CELLS = 200_000_000  # rows x arms, for a policy that differs between rows
 
 
 def evaluate(
-    log: pd.DataFrame | Live,
+    log: pd.DataFrame | ConversionLog | Live,
     policy: Any,
     *,
     within: Any = None,
     as_of: Any = None,
     features: Sequence[str] = (),
-    level: float = 0.9,
+    level: float = 0.95,
     start: str | None = "start",
     converted: str = "converted",
     arm: str = "arm",
@@ -38,13 +39,13 @@ def evaluate(
     `converted` is 0 or 1.
     """
     level = check_real("level", level, above=0, below=1)
-    log = log.log() if isinstance(log, Live) else log
-    if not isinstance(log, pd.DataFrame):
-        raise SettingError(f"log must be a data frame or a Live agent, not a {type(log).__name__}")
+    if isinstance(log, ConversionLog):
+        as_of = log.clock.as_time(log.as_of) if as_of is None else as_of
+    log = log.log() if isinstance(log, Live) else columns.as_frame(log)
     live = log.attrs.get("live", {})
     if live.get("rewards", "conversions") != "conversions":
         raise SettingError(f"only conversions can be evaluated, and this log has {live['rewards']}")
-    chances = inputs.read_propensities(inputs.column_of(log, propensity))
+    chances = columns.read_propensities(columns.column_of(log, propensity))
     starts, ends, dated = _read_spans(log, start, converted)
     now = _now(as_of, starts, ends, dated, live.get("lag", 0))
     age, delay = now - starts, np.where((ends != MISSING) & (ends <= now), ends - starts, NEVER)
@@ -59,7 +60,7 @@ def evaluate(
             f"the log has {used.sum()} decisions to go by, and at least 2 are needed"
         )
     order = np.flatnonzero(used)[np.argsort(-age[used], kind="stable")]
-    arms, names = inputs.read_arm_column(inputs.column_of(log, arm).iloc[order])
+    arms, names = columns.read_arm_column(columns.column_of(log, arm).iloc[order])
     names_of_features = [features] if isinstance(features, str) else list(features)
     trial = Trial(
         age=age[order],
@@ -67,7 +68,7 @@ def evaluate(
         arm=arms,
         propensity=chances[order],
         policy=_read_policy(policy, log.index, order, names),
-        features=inputs.feature_columns(log, names_of_features, (len(log),))[order],
+        features=columns.feature_columns(log, names_of_features, (len(log),))[order],
     )
     horizon = 0 if start is None else _horizon(within, trial, live.get("window"), dated, names)
     result = pd.DataFrame(estimates(trial, horizon, level)).set_index("estimator")
@@ -80,13 +81,13 @@ def _read_spans(
     log: pd.DataFrame, start: str | None, converted: str
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Each row's two times, and whether they are dates."""
-    outcome = inputs.column_of(log, converted)
+    outcome = columns.column_of(log, converted)
     if start is None:
         if not outcome.isin([0, 1, False, True]).all():
             raise SettingError(f"without a start, {converted!r} must be 0 or 1")
         return np.zeros(len(log), np.int64), np.where(outcome.to_numpy(bool), 0, MISSING), False
 
-    starts, dated = read_times(start, inputs.column_of(log, start))
+    starts, dated = read_times(start, columns.column_of(log, start))
     if missing := np.count_nonzero(starts == MISSING):
         raise SettingError(f"{start!r} is missing in {missing:,} of {len(log):,} rows")
     ends = read_times(converted, outcome)
@@ -131,7 +132,7 @@ def _read_policy(policy: Any, index: pd.Index, order: np.ndarray, names: list[st
     table = table.rename(columns=str)
     if table.columns.has_duplicates:
         raise SettingError("the policy names an arm twice")
-    inputs.read_features("the policy's probabilities", table)
+    columns.read_features("the policy's probabilities", table)
     totals = table.to_numpy(float).sum(axis=1)
     if (table < 0).any(axis=None) or (np.abs(totals - 1) > 1e-3).any():
         raise SettingError(

@@ -1,7 +1,5 @@
 """What a log's times mean, and how moments and durations are typed and shown."""
 
-import re
-from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,21 +9,9 @@ from jaxbandit.core.settings import SettingError
 from jaxbandit.logs.reading.dates import date_order, read_dates
 from jaxbandit.logs.reading.files import Wanted
 from jaxbandit.logs.reading.sheet import Sheet, Spelling
+from jaxbandit.logs.times import DAY, read_length
 
-DAY = 86_400.0
-_SECONDS = {
-    "ns": 1e-9,
-    "us": 1e-6,
-    "ms": 1e-3,
-    "s": 1,
-    "min": 60,
-    "h": 3600,
-    "d": DAY,
-    "w": 7 * DAY,
-}
-_WORDS = {"second": "s", "sec": "s", "minute": "min", "hour": "h", "day": "d", "week": "w"}
 _SHOWN = {"days": DAY, "hours": 3600, "minutes": 60, "seconds": 1}
-_DURATION = re.compile(r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+) *([a-z]*)")
 
 
 class Clock(NamedTuple):
@@ -56,27 +42,28 @@ class Clock(NamedTuple):
 
     def duration(self, option: str, value: Any) -> float:
         """The length that a user gave: 90d, 12h, a timedelta, or a number for numeric times."""
-        text = str(value).strip().lower()
-        if isinstance(value, timedelta | np.timedelta64):
-            text = f"{pd.Timedelta(value).total_seconds()}s"
-        match = _DURATION.fullmatch(text)
-        if not match or not 0 < float(match[1]) < 1e30 or (self.dates and not match[2]):
+        length, has_unit = read_length(option, value)
+        if not length or (self.dates and not has_unit):
             form = "like 90d or 12h" if self.dates else "a number"
             raise SettingError(f"{option} must be {form}, and above 0, not {value!r}")
-        if not match[2]:
-            return float(match[1])
+        if not has_unit:
+            return length
         if self.unit is None:
             raise SettingError(
                 f"the log's times are numbers, so give {option} as a number of the same unit, "
                 f"not {value!r}. Or say what they count with --unit, such as s or d"
             )
-        return float(match[1]) * seconds_in(option, match[2]) / self.unit
+        return length / self.unit
 
     def moments(self, times: Any) -> Any:
         """Times as pandas has them: timestamps in UTC, or numbers."""
         if not self.dates:
             return times
         return pd.to_datetime(np.round(times * 1e6).astype("datetime64[us]"), utc=True)
+
+    def as_time(self, times: Any) -> Any:
+        """The same, with numbers of a known unit taken as Unix times."""
+        return times if self.unit is None else Clock(True, 1).moments(times * self.unit)
 
     def scale(self, duration: float) -> tuple[float, str]:
         """A unit in which this duration reads well, and its name."""
@@ -96,10 +83,3 @@ class Clock(NamedTuple):
     def spell_duration(self, duration: float) -> str:
         length, name = self.scale(duration)
         return f"{duration / length:,.10g} {name}".strip()
-
-
-def seconds_in(option: str, unit: str) -> float:
-    unit = unit.strip().lower()
-    if (short := _WORDS.get(unit.removesuffix("s"), unit)) not in _SECONDS:
-        raise SettingError(f"{option} takes the units {', '.join(_SECONDS)}, not {unit!r}")
-    return _SECONDS[short]

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs.reading.clock import DAY, Clock
+from jaxbandit.logs.reading.clock import Clock
+from jaxbandit.logs.times import DAY
 
 _NAMED = 3  # rows for each fault, in a summary
+_SLACK = 0.05  # of the horizon, and of the rows
 _RECENT = 100  # events, whose pace shows whether a silence is the log's end
 
 
@@ -75,6 +77,27 @@ class ConversionLog:
             time=time, converted=ever & (time <= within), late=ever & (time > within)
         )
         return replace(self, rows=rows, within=within)
+
+    def ages(self) -> np.ndarray:
+        """Each row's age, for an agent, which takes every row to have been watched until now."""
+        if self.as_of is None:
+            raise SettingError("this needs --start: durations alone do not say when rows began")
+        ages = self.as_of - self.rows["start"].to_numpy()
+        lost = self.pending & (ages - self.rows["time"].to_numpy() > _SLACK * self.within)
+        if lost.mean() > _SLACK:
+            raise SettingError(
+                f"{counted(lost.sum(), 'row')} left the log unconverted, well before the as-of "
+                "time and the horizon. Only fit allows for that"
+            )
+        return ages
+
+    def frame(self) -> pd.DataFrame:
+        """`start`, `converted` (a time, late or not), `arm`, `id` if there is one, and features."""
+        self.ages()
+        rows, start = self.rows, self.rows["start"].to_numpy()
+        end = np.where(rows["converted"] | rows["late"], start + rows["time"].to_numpy(), np.nan)
+        times = {"start": self.clock.as_time(start), "converted": self.clock.as_time(end)}
+        return self.features.assign(**rows.filter(["id"]), **times, arm=rows["group"].array)
 
     def facts(self) -> dict:
         """What every report on this log states, ready for JSON."""

@@ -50,9 +50,9 @@ def read(
         layout, start=start, converted=converted, duration=duration, event=event, unit=unit
     )
     by, id = (None if column is None else str(column) for column in (by, id))
-    categorical = _listed(categorical)
-    features = list(dict.fromkeys([*_listed(features), *categorical]))
-    spelling = Spelling(encoding, date_order, decimal, [*_listed(missing), *plan.missing])
+    categorical = listed(categorical)
+    features = list(dict.fromkeys([*listed(features), *categorical]))
+    spelling = Spelling(encoding, date_order, decimal, [*listed(missing), *plan.missing])
     outcome = [plan.converted, plan.duration, plan.event] if conversions is None else []
     shown = [column for column in (id, plan.start, *outcome) if column]
     wanted = Wanted([*shown, *features, *filter(None, [by])], headings=plan.headings)
@@ -83,7 +83,16 @@ def read(
     )
 
 
-def _listed(names: Any) -> list[str]:
+def as_log(source: ConversionLog | Source, **how: Any) -> ConversionLog:
+    """Read it, unless that has been done."""
+    if not isinstance(source, ConversionLog):
+        return read(source, **how)
+    if how:
+        raise SettingError(f"the log has been read already, so give {', '.join(how)} to read()")
+    return source
+
+
+def listed(names: Any) -> list[str]:
     return list(map(str, [names] if isinstance(names, str | int) else names or ()))
 
 

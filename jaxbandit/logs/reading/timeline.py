@@ -7,11 +7,12 @@ import pandas as pd
 
 from jaxbandit.core.settings import SettingError
 from jaxbandit.logs.reading import rejects as faults
-from jaxbandit.logs.reading.clock import DAY, Clock, seconds_in
+from jaxbandit.logs.reading.clock import Clock
 from jaxbandit.logs.reading.dates import date_order, read_dates
 from jaxbandit.logs.reading.layouts import Layout
 from jaxbandit.logs.reading.rejects import Rejects
 from jaxbandit.logs.reading.sheet import Column, Sheet
+from jaxbandit.logs.times import DAY, seconds_in
 
 _SAMPLE = "LIMIT 1000"
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
@@ -162,6 +163,6 @@ def _durations(sheet: Sheet, column: str, unit: str | None) -> tuple[Column, flo
 
 
 def _in_step(converted: np.ndarray, start: np.ndarray, clock: Clock) -> np.ndarray:
-    """A conversion known only by its date gets its start's time of day, and so cannot precede it."""
+    """A conversion known only by its date gets its start's time of day, so as not to precede it."""
     whole_days = clock.dates and not (converted % DAY > 0).any()
     return converted + np.nan_to_num(start % DAY) if whole_days else converted

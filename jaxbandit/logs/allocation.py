@@ -1,0 +1,150 @@
+"""Each arm's share of the next traffic: ConversionTS lives through the log, and is then asked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxbandit.agents import ConversionTS
+from jaxbandit.core.records import Context, Feedback, Spec
+from jaxbandit.core.settings import LARGEST_WHOLE, RunError, SettingError, check_real
+from jaxbandit.logs.compiling import quickly
+from jaxbandit.logs.feedback import Stream, as_feedback, event_type
+from jaxbandit.logs.fitting import summary
+from jaxbandit.logs.fitting.counts import Counts
+from jaxbandit.logs.fitting.rates import Rates
+from jaxbandit.logs.fitting.report import rate_table
+from jaxbandit.logs.reading.conversion_log import ConversionLog
+from jaxbandit.logs.reading.files import Source
+from jaxbandit.logs.reading.reader import as_log, listed
+
+MOST_ARMS = 5000
+_WINDOW = 4096  # ticks in the horizon, so that the log's own unit of time plays no part
+_MEMBERS, _SETTLING, _AVERAGED = 256, 8, 32  # draws at a refit, and refits after the last event
+_QUICK_CELLS = 2**21  # batch x arms; past it, an optimised program repays its compile
+
+
+@dataclass(frozen=True, repr=False)
+class Allocation:
+    """What `allocate` found. Printing it gives a summary."""
+
+    log: ConversionLog
+    level: float
+    arms: pd.DataFrame  # `arm`, `share`, and the columns of `Report.groups`; largest share first
+
+    def __repr__(self) -> str:
+        return summary.of_allocation(self.log, self.arms, self.level)
+
+
+def allocate(
+    source: ConversionLog | Source,
+    *,
+    arm: str | int | None = None,
+    among: str | Sequence[str] | None = None,
+    half_life: Any = None,
+    level: float = 0.95,
+    **how: Any,
+) -> Allocation:
+    """Split the next traffic as ConversionTS would, had it made the log's decisions.
+
+    `source` is a log that was read `by` its arms, or a file or data frame with the column `arm` and
+    the arguments of `read`. `among` names the arms on offer, which may include new ones. With a
+    `half_life`, a row's weight halves at that age.
+    """
+    level = check_real("level", level, above=0, below=1)
+    if arm is None and not isinstance(source, ConversionLog):
+        raise SettingError("name the column of arms with --arm")
+    log = as_log(source, **how if arm is None else how | {"by": arm})
+    if len(log.features.columns):
+        raise SettingError("allocate gives all requests one split, so it takes no features")
+    logged = log.rows["group"].cat.categories
+    offered = logged if among is None else pd.Index(listed(among)).unique()
+    names = logged.append(offered.difference(logged))
+    if not len(offered) or len(names) > MOST_ARMS:
+        raise SettingError(
+            f"allocate takes 1 to {MOST_ARMS:,} arms, not {len(offered) and len(names):,}"
+        )
+    if half_life is not None:
+        half_life = _WINDOW * log.clock.duration("--half-life", half_life) / log.within
+
+    agent = ConversionTS(members=_MEMBERS, refit_every=1, half_life=half_life)
+    shares = pd.DataFrame({"arm": names, "share": _shares(agent, log, names.isin(offered))})
+    counts = Counts.of(log)
+    rates = rate_table(log, counts, Rates.of(counts, level))[:-1].drop(columns="group")
+    unseen = {"low": 0.0, "high": 1.0, "extrapolated": True, "poorly_determined": True}
+    unseen |= dict.fromkeys(["rows", "conversions", "pending", "to_come", "seen_to"], 0)
+    rates = rates.reindex(shares.index).fillna(unseen).astype(rates.dtypes)
+    arms = shares.join(rates).sort_values(["share", "rate"], ascending=False, ignore_index=True)
+    return Allocation(log, level, arms)
+
+
+def _shares(agent: ConversionTS, log: ConversionLog, offered: np.ndarray) -> np.ndarray:
+    """The agent's choice probabilities, averaged over its last refits."""
+    played, arrived, now = _events(log)
+    slots = max(8, len(offered))
+    batch = int(2 ** np.clip(np.ceil(np.log2(len(played) / 64)), 10, 16))
+    spec = Spec(arms=slots, batch=batch, window=_WINDOW)
+    mask, nothing = np.pad(offered, (0, slots - len(offered))), np.zeros((slots, 0), np.float32)
+    request: Any = nothing[0], nothing, mask, np.arange(slots, dtype=np.int32)
+
+    clocks, newest = (0, now + 1), played["when"][-1]
+    past = as_feedback(_stream(played), _stream(arrived), clocks, newest, spec)
+    [(silence, _)] = as_feedback(_stream(played[:0]), _stream(arrived[:0]), clocks, newest, spec)
+    rounds = chain((feedback for feedback, _ in past), repeat(silence, _SETTLING + _AVERAGED))
+    step = quickly(_step) if batch * slots <= _QUICK_CELLS else jax.jit(_step)
+    state, chances = quickly(_init)(agent, spec), []
+    for number, feedback in enumerate(rounds):
+        state, chance, failed = step(number, agent, state, feedback, Context(*request))
+        if failed:
+            raise RunError("ConversionTS found no finite fit to this log")
+        chances.append(np.asarray(chance, float)[: len(offered)])
+    shares = np.mean(chances[-_AVERAGED:], axis=0)
+    return shares / shares.sum()
+
+
+def _events(log: ConversionLog) -> tuple[np.ndarray, np.ndarray, int]:
+    """The decisions, the conversions that count, and the present, in ticks."""
+    rows, tick, arms = log.rows, log.within / _WINDOW, len(log.rows["group"].cat.categories)
+    age = np.minimum(np.rint(log.ages() / tick), LARGEST_WHOLE - 2).astype(np.int64)
+    now, never = int(age.max()), _WINDOW + 1
+    delay = np.where(rows["converted"], np.minimum(np.rint(rows["time"] / tick), age), never)
+    # Sorted, so that the file's order plays no part. Then shuffled within each tick, or rows that
+    # were sorted by their outcome would look like a change over time.
+    shape = now + 1, arms, never + 1
+    keys = np.ravel_multi_index((now - age, rows["group"].cat.codes, delay.astype(int)), shape)
+    keys.sort()
+    ticks, rng = keys // (arms * (never + 1)), np.random.default_rng(0)
+    keys = keys[np.argsort(ticks + rng.random(len(keys)) / 2, kind="stable")]
+
+    played = np.zeros(len(keys), event_type(0))
+    played["time"], played["arm"], delay = np.unravel_index(keys, shape)
+    played["when"], played["id"], played["value"] = ticks, np.arange(len(keys)), 1
+    arrived = played[delay < never]
+    arrived["when"] += delay[delay < never]
+    return played, arrived[np.argsort(arrived["when"], kind="stable")], now
+
+
+def _stream(events: np.ndarray) -> Stream:
+    def following(count: int) -> np.ndarray:
+        nonlocal events
+        taken, events = events[:count], events[count:]
+        return taken
+
+    return following
+
+
+def _init(agent: ConversionTS, spec: Spec) -> Any:
+    return agent.init(jax.random.key(0), spec)
+
+
+def _step(
+    number: int, agent: ConversionTS, state: Any, feedback: Feedback, request: Context
+) -> tuple[Any, Array | None, Any]:
+    key = jax.random.key(number)
+    state, info = agent.update(key, state, feedback)
+    return state, agent.select(key, state, request).probabilities, info.failed
