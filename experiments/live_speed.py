@@ -13,21 +13,18 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from jaxbandit import agents
-from jaxbandit.logs.live.agent import Live
-from jaxbandit.logs.off_policy.evaluation import evaluate
+from jaxbandit.logs import Live, evaluate
 
 ARMS, FEATURES, RATE, START = 8, 4, 0.04, 1.8e9
 NAMES = [f"arm {number}" for number in range(ARMS)]
 STORES = {
     "the default agent": {"arms": NAMES},
-    f"Greedy, {FEATURES + ARMS} features": {
-        "arms": dict(zip(NAMES, np.eye(ARMS), strict=True)),
-        "agent": agents.Greedy(),
+    f"the default agent, {FEATURES} features": {
+        "arms": NAMES,
         "features": [f"x{number}" for number in range(FEATURES)],
     },
 }
-REOPEN = "import sys; from jaxbandit.logs.live.agent import Live; live = Live(sys.argv[1]); "
+REOPEN = "import sys; import jaxbandit as jb; live = jb.logs.Live(sys.argv[1]); "
 
 
 def timed(work, *args, **options):

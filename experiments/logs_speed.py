@@ -1,9 +1,10 @@
-"""Times the whole `fit` command, cold: python -m experiments.logs_speed [ROWS]
+"""Times whole commands, cold: python -m experiments.logs_speed [ROWS]
 
 The Olist rows need its leads and deals, as olist_joined.csv in JAXBANDIT_TEST_DATA.
 """
 
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -19,9 +20,9 @@ duckdb.from_df(log).write_csv(sys.argv[1])
 """
 
 
-def timed(job: str, file: Path, options: str) -> None:
-    command = [sys.executable, "-m", "jaxbandit", "fit", str(file), *options.split()]
+def timed(job: str, arguments: str) -> None:
     began = time.perf_counter()
+    command = [sys.executable, "-m", "jaxbandit", *shlex.split(arguments)]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -32,19 +33,22 @@ def timed(job: str, file: Path, options: str) -> None:
 
 def main(rows: int, folder: Path) -> None:
     print("| Job | Wall | CPU | Peak memory |\n|---|---|---|---|")
+    out, file = f"--out '{folder}'", folder / "log.csv"
     if data := os.environ.get("JAXBANDIT_TEST_DATA"):
-        olist = Path(data, "olist_joined.csv")
-        options = "--start first_contact_date --converted won_date --as-of 2018-05-31 --within 90d"
-        timed("Olist by origin", olist, f"{options} --by origin")
-        timed("the same, with tables and plots", olist, f"{options} --by origin --out {folder}")
-        timed("Olist, origin as a feature", olist, f"{options} --features origin")
-    file, options = folder / "log.csv", "--start clicked --converted bought --within 30d --by arm"
+        log = f"'{data}/olist_joined.csv' --start first_contact_date --converted won_date"
+        log += " --as-of 2018-05-31 --within 90d"
+        timed("`fit` on Olist by origin", f"fit {log} --by origin")
+        timed("the same, with tables and plots", f"fit {log} --by origin {out}")
+        timed("`fit` on Olist, origin as a feature", f"fit {log} --features origin")
+        timed("`allocate` on Olist", f"allocate {log} --arm origin")
+    log = f"'{file}' --start clicked --converted bought --within 30d"
     for groups in (1000, 20):
         # A child's peak memory starts at its parent's, so this process never holds the log.
         subprocess.run([sys.executable, "-c", WRITE, file, str(rows), str(groups)], check=True)
-        timed(f"{rows:,} rows in {groups:,} groups", file, options)
-    timed("the same, with a feature", file, f"{options} --features device")
-    timed("the same, with ids, tables and plots", file, f"{options} --id id --out {folder}")
+        timed(f"`allocate` on {rows:,} rows of {groups:,} arms", f"allocate {log} --arm arm")
+        timed(f"`fit` on {rows:,} rows in {groups:,} groups", f"fit {log} --by arm")
+    timed("the same, with a feature", f"fit {log} --by arm --features device")
+    timed("the same, with ids, tables and plots", f"fit {log} --by arm --id id {out}")
 
 
 if __name__ == "__main__":

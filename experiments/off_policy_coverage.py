@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import typer
 
-from jaxbandit.logs.off_policy.evaluation import evaluate
+from jaxbandit.logs import evaluate
 
 ARMS = np.array(["a", "b", "c", "d"])
 LIFT, SLOPE = np.array([0.6, 0.9, 1.2, 1.0]), np.array([0.0, 0.6, -0.6, 0.3])
@@ -60,7 +60,7 @@ def study(logs, rows, base, seed=0, names=None):
             if names is None or name in names:
                 truth = (policy * rates(x, base)).sum(axis=1).mean()
                 table = pd.DataFrame(policy, columns=ARMS)
-                result = evaluate(log, table, within=HORIZON, as_of=DAYS, features=["x"])
+                result = evaluate(log, table, within=HORIZON, as_of=DAYS, features="x", level=0.9)
                 results.append(result.assign(policy=name, truth=truth, pending=pending))
     table = pd.concat(results).reset_index()
     return table.assign(

@@ -13,7 +13,7 @@ from jax import Array
 from jaxbandit.agents import ConversionTS
 from jaxbandit.core.records import Context, Feedback, Spec
 from jaxbandit.core.settings import LARGEST_WHOLE, RunError, SettingError, check_real
-from jaxbandit.logs.compiling import quickly
+from jaxbandit.logs.compiling import quickly, strongly_typed
 from jaxbandit.logs.feedback import Stream, as_feedback, event_type
 from jaxbandit.logs.fitting import summary
 from jaxbandit.logs.fitting.counts import Counts
@@ -139,7 +139,7 @@ def _stream(events: np.ndarray) -> Stream:
 
 
 def _init(agent: ConversionTS, spec: Spec) -> Any:
-    return agent.init(jax.random.key(0), spec)
+    return strongly_typed(agent.init(jax.random.key(0), spec))
 
 
 def _step(
@@ -147,4 +147,4 @@ def _step(
 ) -> tuple[Any, Array | None, Any]:
     key = jax.random.key(number)
     state, info = agent.update(key, state, feedback)
-    return state, agent.select(key, state, request).probabilities, info.failed
+    return strongly_typed(state), agent.select(key, state, request).probabilities, info.failed

@@ -63,14 +63,18 @@ def _select(
         decision = agent.select(key, state, context)
         arm = contract.arm_of(agent, decision)
         if decision.probabilities is not None:
-            return arm, jnp.minimum(decision.probabilities[arm], 1).astype(jnp.float32)
+            # They depend on no key, so identical requests can share them.
+            shared = decision if differ else agent.select(keys[0], state, context)
+            chances: Any = shared.probabilities
+            return arm, jnp.minimum(chances[arm], 1).astype(jnp.float32)
         # Counting the real draw too makes 1 / propensity unbiased, but for (1 - p)^256.
-        keys = draws.split(jax.random.fold_in(key, 1), _REDRAWS)
-        again = lax.map(lambda key: agent.select(key, state, context).arm == arm, keys)
+        others = draws.split(jax.random.fold_in(key, 1), _REDRAWS)
+        again = lax.map(lambda key: agent.select(key, state, context).arm == arm, others)
         return arm, (1 + again.sum()).astype(jnp.float32) / (1 + _REDRAWS)
 
     keys = draws.split(jax.random.fold_in(jax.random.key(seed), first_id), width)
     axes: list[Any] = [
         0 if a.ndim > rank else None for a, rank in zip(context, _RANKS, strict=True)
     ]
+    differ = width == 1 or 0 in axes
     return jax.vmap(answer, (0, Context(*axes)))(keys, context)

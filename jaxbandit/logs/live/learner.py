@@ -15,9 +15,11 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.agents import bootstrap_ts
+from jaxbandit.agents.cohort_base import CohortAgent
 from jaxbandit.core.protocols import Agent
 from jaxbandit.core.records import Feedback, Info, Spec
 from jaxbandit.core.settings import LARGEST_WHOLE, RunError, SettingError
+from jaxbandit.logs.compiling import quickly, strongly_typed
 from jaxbandit.logs.feedback import as_feedback
 from jaxbandit.logs.live.ledger import Ledger, Round
 from jaxbandit.logs.live.rules import MOST_BATCH, Rules
@@ -27,6 +29,7 @@ from jaxbandit.simulation import contract, hardware
 
 _REPLAY_SECONDS = 0.5  # of learning between snapshots, which is what reopening has to repeat
 _SNAPSHOT_BYTES_A_SECOND = 10e6  # of learning, so that a large state is written less often
+_SMALL = 2**17  # bytes of state
 _LARGEST_SNAPSHOT = 9e8  # bytes; SQLite takes 1e9 in one value
 
 
@@ -128,7 +131,10 @@ class Learner:
             self.state, counts = _only_record(self.state, feedback)
         else:
             seed = np.uint32(self.rules.seed)
-            self.state, counts = _update(seed, self._updates, self.agent, self.state, feedback)
+            # A restart waits for the compiler, whose optimiser would save a small state little.
+            small = isinstance(self.agent, CohortAgent) and hardware.size_of(self.state) < _SMALL
+            update = quickly(_updated, donate_argnames="state") if small else _update
+            self.state, counts = update(seed, self._updates, self.agent, self.state, feedback)
         self._updates += 1
         info = Info(*np.asarray(counts).tolist())
         _report(self.agent, info)
@@ -186,16 +192,18 @@ def _counts(info: Info) -> Array:
 
 @jax.jit
 def _init(seed: Array, agent: Agent, spec: Spec) -> Any:
-    return _strongly_typed(agent.init(_key(seed, 0), spec))
+    return strongly_typed(agent.init(_key(seed, 0), spec))
 
 
-@partial(jax.jit, donate_argnames="state")
-def _update(
+def _updated(
     seed: Array, number: int, agent: Agent, state: Any, feedback: Feedback
 ) -> tuple[Any, Array]:
     returned = agent.update(_key(seed, 1 + number), state, feedback)
     state, info = contract.state_and_info(agent, state, returned)
-    return _strongly_typed(state), _counts(info)
+    return strongly_typed(state), _counts(info)
+
+
+_update = jax.jit(_updated, donate_argnames="state")
 
 
 @partial(jax.jit, donate_argnames="state")
@@ -203,8 +211,3 @@ def _only_record(state: bootstrap_ts.State, feedback: Feedback) -> tuple[Any, Ar
     """A bootstrap refits on all of its history, so only the last of several refits matters."""
     history, info = state.history.record(feedback)
     return dataclasses.replace(state, history=history), _counts(info)
-
-
-def _strongly_typed(state: Any) -> Any:
-    """As it is after a snapshot, so that one compiled program serves before and after."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)

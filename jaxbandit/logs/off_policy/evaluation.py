@@ -39,8 +39,10 @@ def evaluate(
     `converted` is 0 or 1.
     """
     level = check_real("level", level, above=0, below=1)
-    if isinstance(log, ConversionLog):
+    if isinstance(log, ConversionLog) and log.as_of is not None:
         as_of = log.clock.as_time(log.as_of) if as_of is None else as_of
+        if within is None:
+            within = log.within if log.clock.unit is None else f"{log.within * log.clock.unit}s"
     log = log.log() if isinstance(log, Live) else columns.as_frame(log)
     live = log.attrs.get("live", {})
     if live.get("rewards", "conversions") != "conversions":

@@ -20,6 +20,7 @@ from jaxbandit.core.settings import SettingError
 Source = str | Path | pd.DataFrame
 MOST_ROWS, MOST_BYTES = 100_000_000, 20 * 10**9
 _LONGEST_TITLE = 50  # lines
+_NOT_READ = (".xlsx", ".xls", ".ods", ".zip", ".bz2", ".xz", ".zst", ".json", ".jsonl")
 _BLANK = re.compile(r'(?:""|[\s,;|])*')
 
 
@@ -60,6 +61,8 @@ def load(
     try:
         if path.stat().st_size > MOST_BYTES:
             raise SettingError(f"{path} is larger than {MOST_BYTES // 10**9} GB, which is the most")
+        if path.suffix.lower() in _NOT_READ:
+            raise SettingError(f"{path}: only CSV, TSV, gzip and Parquet are read. Save it as one")
         if path.suffix.lower() in (".parquet", ".pq"):
             return _load_parquet(database, path, wanted)
         return _load_text(database, path, wanted, encoding)
