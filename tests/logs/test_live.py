@@ -324,7 +324,7 @@ def test_bad_input_is_named_and_leaves_no_trace(make, call, message):
         ({"arms": ["a", "a"]}, "named twice"),
         ({"arms": {"a": [1], "b": [1, 2]}}, "needs 1 features"),
         ({"window": "soon"}, "a duration like"),
-        ({"window": "10"}, "a duration like"),
+        ({"window": "3 months"}, "takes the units"),
         ({"window": -1}, "0 or more"),
         ({"tick": "1h"}, "all have a unit"),
         ({"tick": 0}, "at least a millionth"),

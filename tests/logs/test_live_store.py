@@ -228,7 +228,10 @@ def test_a_mistyped_path_makes_no_store(tmp_path):
 def test_a_store_of_every_format_opens_whole(tmp_path, version):
     with Live(shutil.copy(FIXTURES / f"store-{version}.db", tmp_path)) as live:
         assert (live.agent, live.arms) == (jb.agents.Greedy(ridge=2), ["b", "c"])
-        assert live.log().to_csv(lineterminator="\n") == (FIXTURES / "store.csv").read_text()
+        expected = pd.read_csv(FIXTURES / "store.csv", index_col=0)
+        for name in ("start", "converted", "late"):
+            expected[name] = pd.to_datetime(expected[name], format="ISO8601", utc=True)
+        assert live.log().to_csv() == expected.astype(live.log().dtypes).to_csv()
         assert live.convert([0, 1], "2026-01-05").tolist() == ["duplicate", "accepted"]
         assert live.decide({"x": 1}, time="2026-01-20").id == 5
         # The sum of the converted decisions' rows

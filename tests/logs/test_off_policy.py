@@ -41,7 +41,7 @@ def test_a_pending_log_by_hand():
 def test_equal_weights_give_jeffreys_interval(clicks):
     log = pd.DataFrame({"click": np.arange(500) < clicks, "arm": "a", "propensity": 1.0})
     expected = stats.beta.interval(0.9, clicks + 0.5, 500.5 - clicks)
-    interval = evaluate(log, "a", **NO_DELAYS).loc["snips", ["low", "high"]]
+    interval = evaluate(log, "a", level=0.9, **NO_DELAYS).loc["snips", ["low", "high"]]
     np.testing.assert_allclose(interval.astype(float), expected, rtol=0.01, atol=1e-5)
 
 
@@ -101,6 +101,13 @@ def test_units_order_and_the_future_change_nothing(log):
         dated[::-1], {"c": 1, "a": 0}, within="30d", as_of=origin + pd.Timedelta("80D")
     )
     np.testing.assert_allclose(result.iloc[:, :-2], expected.iloc[:, :-2], rtol=1e-6)
+
+
+def test_it_takes_an_export_that_the_reader_read(log, tmp_path):
+    log.rename(columns={"arm": "ad"}).to_csv(tmp_path / "log.csv", sep=";", decimal=",")
+    how = {"start": "start", "converted": "converted", "by": "ad", "features": "propensity"}
+    result = evaluate(jb.logs.read(tmp_path / "log.csv", as_of=80, within=30, **how), "c")
+    np.testing.assert_allclose(result, evaluate(log, "c", within=30, as_of=80), rtol=1e-6)
 
 
 def test_it_takes_a_live_store_as_it_is(tmp_path):

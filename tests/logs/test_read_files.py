@@ -120,8 +120,9 @@ def test_dates_that_read_both_ways_are_never_guessed(read):
         (CLEAN, {"encoding": "klingon"}, "no encoding"),
         (gzip.compress(CLEAN.encode())[:-20], {"name": "log.gz"}, "cannot read"),
         (CLEAN, {"name": "log.parquet"}, "cannot read"),
+        (CLEAN, {"name": "log.xlsx"}, "only CSV, TSV, gzip and Parquet"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_what_cannot_be_read_is_named(read, content, how, message):
     with pytest.raises(jb.SettingError, match=message):

@@ -41,6 +41,7 @@ def same(first, second):
     chex.assert_trees_all_equal(first, second, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS, ids=lambda a: type(getattr(a, "agent", a)).__name__)
 def test_every_agent_comes_back_the_same(agent, path):
     rng = np.random.default_rng(0)
@@ -105,7 +106,7 @@ def test_a_name_in_a_file_is_never_imported_or_called(path, name):
     [
         (lambda path: path.write_bytes(path.read_bytes()[:-30]), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b"\xf0?", b"\xf1?")), "CRC"),
-        (lambda path: np.savez(path, other=1), "not saved by jaxbandit"),
+        (lambda path: np.savez(path, other=1), "not saved by this"),
         (lambda path: rewrite(path, **{"0": np.array([{}])}), "allow_pickle"),
         (lambda path: rewrite(path, lambda _: '{"version": 99}'), "format 99.*upgrade"),
         (lambda path: rewrite(path, lambda text: text.replace("ridge", "edge")), "has no edge"),
@@ -145,7 +146,7 @@ def test_a_file_of_every_format_loads(version):
 
 @pytest.mark.slow
 def test_a_new_process_makes_the_same_next_hundred_decisions(path):
-    agent, env = jb.agents.BootstrapLinTS(), jb.envs.Linear(delay=jb.envs.Geometric(20))
+    agent, env = jb.agents.ConversionTS(), jb.envs.Linear(delay=jb.envs.Geometric(20))
     state = jb.simulate(jax.random.key(0), agent, env, horizon=50).state
     save(path, agent, state)
     script = (

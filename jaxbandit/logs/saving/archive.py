@@ -98,4 +98,6 @@ def _read(file: IO[bytes], source: str, like: Any) -> Any:
     except (SettingError, Foreign):
         raise
     except Exception as error:  # zipfile, NumPy and JSON each have their own
-        raise SettingError(f"{source} is damaged, or was not saved by jaxbandit: {error}") from None
+        raise SettingError(
+            f"{source} is damaged, or was not saved by this release: {error}"
+        ) from None
