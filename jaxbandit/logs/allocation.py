@@ -1,8 +1,7 @@
 """Each arm's share of the next traffic: ConversionTS lives through the log, and is then asked."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain, repeat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -22,10 +21,12 @@ from jaxbandit.logs.fitting.report import rate_table
 from jaxbandit.logs.reading.conversion_log import ConversionLog
 from jaxbandit.logs.reading.files import Source
 from jaxbandit.logs.reading.reader import as_log, listed
+from jaxbandit.models.fitting import FEW
 
 MOST_ARMS = 5000
-_WINDOW = 4096  # ticks in the horizon, so that the log's own unit of time plays no part
+_TICKS = 4096  # in the horizon at most, whatever the log's unit of time
 _MEMBERS, _SETTLING, _AVERAGED = 256, 8, 32  # draws at a refit, and refits after the last event
+_NO_ALARM = 1e9
 _QUICK_CELLS = 2**21  # batch x arms; past it, an optimised program repays its compile
 
 
@@ -69,11 +70,12 @@ def allocate(
         raise SettingError(
             f"allocate takes 1 to {MOST_ARMS:,} arms, not {len(offered) and len(names):,}"
         )
+    tick = _tick(log)
     if half_life is not None:
-        half_life = _WINDOW * log.clock.duration("--half-life", half_life) / log.within
+        half_life = log.clock.duration("--half-life", half_life) / tick
 
     agent = ConversionTS(members=_MEMBERS, refit_every=1, half_life=half_life)
-    shares = pd.DataFrame({"arm": names, "share": _shares(agent, log, names.isin(offered))})
+    shares = pd.DataFrame({"arm": names, "share": _shares(agent, log, tick, names.isin(offered))})
     counts = Counts.of(log)
     rates = rate_table(log, counts, Rates.of(counts, level))[:-1].drop(columns="group")
     unseen = {"low": 0.0, "high": 1.0, "extrapolated": True, "poorly_determined": True}
@@ -83,40 +85,64 @@ def allocate(
     return Allocation(log, level, arms)
 
 
-def _shares(agent: ConversionTS, log: ConversionLog, offered: np.ndarray) -> np.ndarray:
+def _tick(log: ConversionLog) -> float:
+    """The step in which the delays were recorded, such as days, unless that is very fine."""
+    finest, delays = log.within / _TICKS, log.rows["time"][log.rows["converted"]].to_numpy()
+    gaps = np.diff(np.unique(delays), prepend=0)
+    step = gaps[gaps >= finest].min(initial=log.within)
+    on_steps = np.allclose(delays / step, np.rint(delays / step), rtol=0, atol=1e-4)
+    return step if on_steps and len(delays) >= FEW else finest
+
+
+def _in_ticks(times: Any, tick: float) -> np.ndarray:
+    """Rounded down, but not for the want of a last digit."""
+    return np.minimum(np.asarray(times) / tick + 1e-3, LARGEST_WHOLE - 2).astype(np.int64)
+
+
+def _shares(
+    agent: ConversionTS, log: ConversionLog, tick: float, offered: np.ndarray
+) -> np.ndarray:
     """The agent's choice probabilities, averaged over its last refits."""
-    played, arrived, now = _events(log)
+    played, arrived, now = _events(log, tick)
     slots = max(8, len(offered))
     batch = int(2 ** np.clip(np.ceil(np.log2(len(played) / 64)), 10, 16))
-    spec = Spec(arms=slots, batch=batch, window=_WINDOW)
+    spec = Spec(arms=slots, batch=batch, window=int(_in_ticks(log.within, tick)))
     mask, nothing = np.pad(offered, (0, slots - len(offered))), np.zeros((slots, 0), np.float32)
     request: Any = nothing[0], nothing, mask, np.arange(slots, dtype=np.int32)
-
-    clocks, newest = (0, now + 1), played["when"][-1]
-    past = as_feedback(_stream(played), _stream(arrived), clocks, newest, spec)
-    [(silence, _)] = as_feedback(_stream(played[:0]), _stream(arrived[:0]), clocks, newest, spec)
-    rounds = chain((feedback for feedback, _ in past), repeat(silence, _SETTLING + _AVERAGED))
     step = quickly(_step) if batch * slots <= _QUICK_CELLS else jax.jit(_step)
     state, chances = quickly(_init)(agent, spec), []
-    for number, feedback in enumerate(rounds):
-        state, chance, failed = step(number, agent, state, feedback, Context(*request))
+
+    def learn(agent: ConversionTS, feedback: Feedback) -> None:
+        nonlocal state
+        state, chance, failed = step(len(chances), agent, state, feedback, Context(*request))
         if failed:
             raise RunError("ConversionTS found no finite fit to this log")
         chances.append(np.asarray(chance, float)[: len(offered)])
+
+    def rounds(decisions: np.ndarray, conversions: np.ndarray) -> Iterator[Feedback]:
+        streams, newest = (_stream(decisions), _stream(conversions)), played["when"][-1]
+        return (feedback for feedback, _ in as_feedback(*streams, (0, now + 1), newest, spec))
+
+    # Whether the world changed is judged at the end: a false alarm on the way would cost rows.
+    for feedback in rounds(played, arrived):
+        learn(replace(agent, alarm=_NO_ALARM), feedback)
+    [silence] = rounds(played[:0], arrived[:0])
+    for _ in range(_SETTLING + _AVERAGED):
+        learn(agent, silence)
     shares = np.mean(chances[-_AVERAGED:], axis=0)
     return shares / shares.sum()
 
 
-def _events(log: ConversionLog) -> tuple[np.ndarray, np.ndarray, int]:
+def _events(log: ConversionLog, tick: float) -> tuple[np.ndarray, np.ndarray, int]:
     """The decisions, the conversions that count, and the present, in ticks."""
-    rows, tick, arms = log.rows, log.within / _WINDOW, len(log.rows["group"].cat.categories)
-    age = np.minimum(np.rint(log.ages() / tick), LARGEST_WHOLE - 2).astype(np.int64)
-    now, never = int(age.max()), _WINDOW + 1
-    delay = np.where(rows["converted"], np.minimum(np.rint(rows["time"] / tick), age), never)
+    rows, arms = log.rows, len(log.rows["group"].cat.categories)
+    age = _in_ticks(log.ages(), tick)
+    now, never = int(age.max()), _TICKS + 1
+    delay = np.where(rows["converted"], np.minimum(_in_ticks(rows["time"], tick), age), never)
     # Sorted, so that the file's order plays no part. Then shuffled within each tick, or rows that
     # were sorted by their outcome would look like a change over time.
     shape = now + 1, arms, never + 1
-    keys = np.ravel_multi_index((now - age, rows["group"].cat.codes, delay.astype(int)), shape)
+    keys = np.ravel_multi_index((now - age, rows["group"].cat.codes, delay), shape)
     keys.sort()
     ticks, rng = keys // (arms * (never + 1)), np.random.default_rng(0)
     keys = keys[np.argsort(ticks + rng.random(len(keys)) / 2, kind="stable")]

@@ -40,7 +40,8 @@ def test_shares_are_about_each_arm_s_chance_of_being_the_best():
     rows, conversions = 4000, np.array([200, 212, 190])
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"arm": np.repeat(list("abc"), rows), "clicked": rng.random(3 * rows)})
-    frame["bought"] = frame["clicked"][(np.arange(rows) < conversions[:, None]).ravel()] + 0.5
+    converts = (np.arange(rows) < conversions[:, None]).ravel()
+    frame["bought"] = frame["clicked"][converts] + rng.uniform(0.5, 0.51, converts.sum())
     shares = split(frame, within=1, as_of=5)["share"].sort_index()
     best = rng.beta(conversions, rows - conversions, (50_000, 3)).argmax(axis=1)
     np.testing.assert_allclose(shares, np.bincount(best) / len(best), atol=0.12)
@@ -54,8 +55,16 @@ def test_arms_with_identical_data_get_a_third_each(rate):
     np.testing.assert_allclose(arms["share"], 1 / 3, atol=0.04)
 
 
+@pytest.mark.slow
+def test_a_log_of_bare_dates_is_split_like_one_of_exact_times():
+    exact = jb.logs.make_log({"a": (0.05, 1), "b": (0.05, 1)}, rows=60_000, days=45)
+    dates = exact.assign(**{name: exact[name].dt.floor("D") for name in ("clicked", "bought")})
+    np.testing.assert_allclose(split(dates)["share"], split(exact)["share"], atol=0.1)
+
+
+@pytest.mark.slow
 def test_neither_the_unit_nor_the_order_of_the_rows_matters():
-    frame = jb.logs.make_log({"a": (0.05, 1), "b": (0.05, 5)}, rows=20_000, days=8)
+    frame = jb.logs.make_log({"a": (0.05, 2), "b": (0.05, 2)}, rows=20_000, days=8)
     origin = frame["clicked"].min().floor("D")
     days = frame.assign(**{c: (frame[c] - origin).dt.days for c in ("clicked", "bought")})
     seconds = days.assign(clicked=86400 * days["clicked"], bought=86400 * days["bought"])

@@ -86,8 +86,8 @@ class ConversionLog:
         lost = self.pending & (ages - self.rows["time"].to_numpy() > _SLACK * self.within)
         if lost.mean() > _SLACK:
             raise SettingError(
-                f"{counted(int(lost.sum()), 'row')} left the log unconverted, well before the as-of "
-                "time and the horizon. Only fit allows for that"
+                f"{counted(int(lost.sum()), 'row')} left the log unconverted, well before the "
+                "as-of time and the horizon. Only fit allows for that"
             )
         return ages
 
