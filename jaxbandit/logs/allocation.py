@@ -110,7 +110,8 @@ def _shares(
     mask, nothing = np.pad(offered, (0, slots - len(offered))), np.zeros((slots, 0), np.float32)
     request: Any = nothing[0], nothing, mask, np.arange(slots, dtype=np.int32)
     step = quickly(_step) if batch * slots <= _QUICK_CELLS else jax.jit(_step)
-    state, chances = quickly(_init)(agent, spec), []
+    state = quickly(_init)(agent, spec)
+    chances: list[np.ndarray] = []
 
     def learn(agent: ConversionTS, feedback: Feedback) -> None:
         nonlocal state
@@ -142,7 +143,8 @@ def _events(log: ConversionLog, tick: float) -> tuple[np.ndarray, np.ndarray, in
     # Sorted, so that the file's order plays no part. Then shuffled within each tick, or rows that
     # were sorted by their outcome would look like a change over time.
     shape = now + 1, arms, never + 1
-    keys = np.ravel_multi_index((now - age, rows["group"].cat.codes, delay), shape)
+    places: Any = now - age, rows["group"].cat.codes, delay
+    keys = np.ravel_multi_index(places, shape)
     keys.sort()
     ticks, rng = keys // (arms * (never + 1)), np.random.default_rng(0)
     keys = keys[np.argsort(ticks + rng.random(len(keys)) / 2, kind="stable")]

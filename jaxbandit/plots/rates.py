@@ -43,11 +43,12 @@ def cohorts(report: "Report") -> "Figure":
 
     (figure, axes), table = _figure(report), report.cohorts
     width, so_far = table["end"] - table["start"], table["observed_rate"]
+    layers = [(so_far, table["rate"], "#A9D3EC"), (0 * so_far, so_far, COLOURS[0])]
     bars = [
         axes.bar(
             table["start"], top - bottom, width, bottom, align="edge", color=colour, ec="white"
         )
-        for bottom, top, colour in [(so_far, table["rate"], "#A9D3EC"), (0, so_far, COLOURS[0])]
+        for bottom, top, colour in layers
     ]
     if report.log.clock.dates:
         axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))

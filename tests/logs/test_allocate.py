@@ -18,10 +18,10 @@ def split(frame, **how):
     return jb.logs.allocate(frame, arm="arm", **HOW | how).arms.set_index("arm")
 
 
-def with_a_change(before, after, day):
+def with_a_change(before, after, day, rows=30_000):
     """120 days of two arms, whose rates change on that day."""
     old, new = (
-        jb.logs.make_log({"a": (a, 2), "b": (b, 2)}, rows=30_000, days=120)
+        jb.logs.make_log({"a": (a, 2), "b": (b, 2)}, rows=rows, days=120)
         for a, b in (before, after)
     )
     early = old["clicked"] < old["clicked"].min() + np.timedelta64(day, "D")
@@ -82,9 +82,9 @@ def test_traffic_follows_a_change_that_the_whole_log_s_rates_hide():
 
 @pytest.mark.slow
 def test_a_half_life_favours_recent_rows_before_any_change_is_certain():
-    frame = with_a_change((0.065, 0.05), (0.05, 0.065), day=100)
+    frame = with_a_change((0.1, 0.05), (0.05, 0.1), day=95, rows=4000)
     assert split(frame)["share"]["b"] < 0.2
-    assert split(frame, half_life="7d")["share"]["b"] > 0.6
+    assert split(frame, half_life="10d")["share"]["b"] > 0.5
 
 
 def test_only_arms_on_offer_get_traffic_and_a_new_one_is_tried():

@@ -212,7 +212,7 @@ class Live:
         if agent is not None and fingerprint(agent) != fingerprint(stored):
             check_room(agent, rules.spec(roster.slots, len(roster.all), ledger.count()))
             ledger.set_agent(to_bytes(agent))
-        self._learner = Learner(stored if agent is None else agent, rules, ledger)
+        self._learner = Learner(_or_default(stored if agent is None else agent), rules, ledger)
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[None]:

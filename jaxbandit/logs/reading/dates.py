@@ -44,7 +44,7 @@ def date_order(sheet: Sheet, columns: Sequence[str]) -> str | None:
             f"{sheet.name} has dates in two orders, such as {one} and {other}: write them all alike"
         )
     if (differ := complete.nunique(axis="columns") > 1).any():
-        ways = complete.loc[differ.idxmax()].items()
+        ways = complete[differ].iloc[0].items()
         raise SettingError(
             f"{sheet.name}: the dates read both ways. For {differ.idxmax()}, give "
             + ", or ".join(f"--date-order {order} if it is {_spelled(day)}" for order, day in ways)

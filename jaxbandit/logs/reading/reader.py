@@ -64,7 +64,9 @@ def read(
     if not rejects.kept.any():
         why = "".join(f": row {r.row}, {r.reason} ({r.cells})" for r in rejected[:1].itertuples())
         raise SettingError(f"{sheet.name} has no usable rows{why}")
-    one_group = pd.Categorical.from_codes(np.zeros(len(sheet.labels), np.int8), [WHOLE_LOG])
+    one_group = pd.Categorical.from_codes(
+        np.zeros(len(sheet.labels), np.int8), pd.Index([WHOLE_LOG])
+    )
     rows = _rows(times, sheet.categories(by) if by else one_group, ids, sheet.labels)[rejects.kept]
     as_text = {*categorical, *plan.categorical}
     values = {name: _feature(sheet, name, name in as_text, rejects.kept) for name in features}
