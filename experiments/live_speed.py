@@ -54,16 +54,18 @@ def report_latency(what, seconds):
 
 def measure(path, settings, decisions, batch, calls):
     rng, dim, now = np.random.default_rng(0), len(settings.get("features", ())), START
-    deciding, converting, conversions = np.zeros(2), np.zeros(2), 0
+    deciding, converting, conversions = [], np.zeros(2), 0
     with Live(path, window="30d", **settings) as live:
         for _ in range(decisions // batch):
             now += 60
             choices, seconds = timed(live.decide, rng.normal(size=(batch, dim)), time=now)
             ids = choices["id"][rng.random(batch) < RATE]
-            deciding += seconds
+            deciding.append(seconds)
             converting += timed(live.convert, ids, now + rng.exponential(3600, len(ids)))[1]
             conversions += len(ids)
-        report_rate(f"decisions in batches of {batch:,}, with compiling", decisions, deciding)
+        # The first call compiles the choice, and the second the update.
+        report_rate(f"decisions in batches of {batch:,}", decisions - 2 * batch, sum(deciding[2:]))
+        report_rate("the same, with compiling", decisions, sum(deciding))
         report_rate("conversions", conversions, converting)
 
         quiet, learning, converts = [], [], []

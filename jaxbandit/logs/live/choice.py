@@ -15,6 +15,7 @@ from jaxbandit.core.settings import RunError
 from jaxbandit.simulation import contract
 
 _REDRAWS = 255
+_AT_ONCE = 64  # requests, so that all members' scores for them stay in the cache
 _RANKS = (1, 2, 1, 1)  # of the parts of one request's context
 _SLOT_AXES = (None, -2, -1, -1)
 
@@ -59,22 +60,24 @@ def _cut(context: Context, start: int, width: int, spec: Spec) -> Context:
 def _select(
     seed: Array, agent: Agent, state: Any, width: int, first_id: int, context: Context
 ) -> tuple[Array, Array]:
-    def answer(key: Array, context: Context) -> tuple[Array, Array]:
-        decision = agent.select(key, state, context)
+    def answer(given: tuple[Array, dict[str, Array]]) -> tuple[Array, Array]:
+        key, request = given[0], context._replace(**given[1])
+        decision = agent.select(key, state, request)
         arm = contract.arm_of(agent, decision)
         if decision.probabilities is not None:
             # They depend on no key, so identical requests can share them.
-            shared = decision if differ else agent.select(keys[0], state, context)
+            shared = agent.select(keys[0], state, request) if alike else decision
             chances: Any = shared.probabilities
             return arm, jnp.minimum(chances[arm], 1).astype(jnp.float32)
         # Counting the real draw too makes 1 / propensity unbiased, but for (1 - p)^256.
         others = draws.split(jax.random.fold_in(key, 1), _REDRAWS)
-        again = lax.map(lambda key: agent.select(key, state, context).arm == arm, others)
+        again = lax.map(lambda key: agent.select(key, state, request).arm == arm, others)
         return arm, (1 + again.sum()).astype(jnp.float32) / (1 + _REDRAWS)
 
     keys = draws.split(jax.random.fold_in(jax.random.key(seed), first_id), width)
-    axes: list[Any] = [
-        0 if a.ndim > rank else None for a, rank in zip(context, _RANKS, strict=True)
-    ]
-    differ = width == 1 or 0 in axes
-    return jax.vmap(answer, (0, Context(*axes)))(keys, context)
+    parts = zip(context._fields, context, _RANKS, strict=True)
+    differing = {name: part for name, part, rank in parts if part.ndim > rank}
+    alike = width > 1 and not differing
+    return lax.map(
+        answer, (keys, differing), batch_size=min(width, _AT_ONCE) if differing else width
+    )
