@@ -26,5 +26,5 @@ class ConversionTS(RateTS):
 
     def _outdated(self, cohorts: Cohorts, maturity: Maturity, rates: Rates) -> Array:
         expected = rates.expected(cohorts, maturity)
-        start, z = strongest_change(cohorts.conversions, expected, maturity.share)
+        start, z = strongest_change(cohorts.conversions, expected, maturity.doubt)
         return jnp.where((z > self.alarm) & (jnp.arange(len(expected)) < start), _FORGOTTEN, 0)

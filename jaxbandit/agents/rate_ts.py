@@ -14,6 +14,7 @@ from jaxbandit.models.cohorts import Cohorts
 from jaxbandit.models.delay_bins import Maturity
 from jaxbandit.models.rate_prior import Prior
 
+_BOLD = 32  # one member in so many strays twice as far, which rescues an arm from a bad start
 _PLENTY = 10_000  # decisions for each feature
 
 
@@ -64,7 +65,8 @@ class RateTS(CohortAgent):
         decisions = cohorts.sums.decisions.sum()
         # Varied features explore by themselves, so their draws start narrower.
         ramp = jnp.clip(jnp.sqrt(decisions / (_PLENTY * max(arm_dim, 1))), 1 / 3, 1)
-        thetas = rates.draw(key, count, ramp * self.exploration, self.exploration).T
+        width = self.exploration * jnp.where(jnp.arange(count) % _BOLD == _BOLD - 1, 2.0, 1.0)
+        thetas = rates.draw(key, ramp * self.exploration, width).T
         floor = jnp.minimum(self.floor / jnp.sqrt(1 + decisions), 1)
         members = Members(thetas[:, :own, :arms], thetas[:, thetas.shape[1] - arm_dim :, 0], floor)
 

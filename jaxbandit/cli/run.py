@@ -19,6 +19,7 @@ from rich.text import Text
 
 from jaxbandit import plots
 from jaxbandit.cli.specs import parse
+from jaxbandit.core.records import Spec
 from jaxbandit.core.settings import RunError, SettingError
 from jaxbandit.simulation.hardware import device_name
 from jaxbandit.simulation.labels import distinct
@@ -26,7 +27,15 @@ from jaxbandit.simulation.results import Results
 from jaxbandit.simulation.sweep import sweep
 
 _FOR_VALUES = ["kernel-minmax", "kernel-minavg", "kernel-ucb", "greedy", "random"]
-_FOR_CONVERSIONS = ["bootstrap-lin-ts", "otf-lin-ucb", "otf-lin-ts", "greedy", "random"]
+_FOR_FEATURES = [
+    "conversion-ts",
+    "bootstrap-lin-ts",
+    "otf-lin-ucb",
+    "otf-lin-ts",
+    "greedy",
+    "random",
+]
+_FOR_ARMS = ["conversion-ts", "naive-ts", "wait-ts", "random"]
 _FORMAT_VERSION = 1  # of summary.json, and of the regret.csv beside it
 
 
@@ -37,7 +46,7 @@ def run(
         int | None, typer.Option(metavar="TICKS", help="Never show later conversions.")
     ] = None,
     agent: Annotated[
-        list[str] | None, typer.Option(metavar="SPEC", help="Repeat it to compare. Default: five.")
+        list[str] | None, typer.Option(metavar="SPEC", help="Repeat it to compare. Default: a few.")
     ] = None,
     horizon: Annotated[int, typer.Option(metavar="ROUNDS", help="The length of a run.")] = 3000,
     batch: Annotated[int, typer.Option(metavar="N", help="Requests in each round.")] = 1,
@@ -54,9 +63,7 @@ def run(
     with _mistakes_as_messages():
         censoring = {} if window is None else {"window": window}
         world = parse("environment", env, delay=parse("delay", delay), **censoring)
-        specs = agent or (
-            _FOR_CONVERSIONS if world.spec(1, 1).rewards == "conversions" else _FOR_VALUES
-        )
+        specs = agent or _suited_to(world.spec(1, 1))
         agents = dict(zip(distinct(specs), (parse("agent", spec) for spec in specs), strict=True))
         _require_writable(out or Path("results"))
         results = sweep(agents, {title: world}, **sizes)  # type: ignore[arg-type]
@@ -69,6 +76,12 @@ def run(
             Console().print(_table(report, title))
         folder = _save(results, report, out)
     typer.echo(f"Saved regret.png, regret.csv and summary.json in {folder}", err=True)
+
+
+def _suited_to(spec: Spec) -> list[str]:
+    if spec.rewards != "conversions":
+        return _FOR_VALUES
+    return _FOR_FEATURES if spec.arm_dim else _FOR_ARMS
 
 
 @contextmanager

@@ -55,8 +55,8 @@ class Rates(NamedTuple):
 
         seen, lateness = maturity.moments[:2]
         weights = jnp.stack([1 + once(seen) * seen, once(seen) * lateness])
-        counted, logs = summed(weights, hits[:, :, 0]), hits[:, :, 1].sum(axis=0)
-        late = (logs - maturity.centre * hits[:, :, 0].sum(axis=0)) / maturity.scale
+        counted, marks = summed(weights, hits[:, :, 0]), hits[:, :, 1].sum(axis=0)
+        late = (marks - maturity.centre * hits[:, :, 0].sum(axis=0)) / maturity.scale
         score = standardised(
             jnp.stack([counted[0], counted[1] + jnp.pad(late, ((0, new), (0, 0)))])
         )
@@ -79,12 +79,14 @@ class Rates(NamedTuple):
         now, soon = (jax.tree.map(lambda a, i=i: a[i], both) for i in range(2))
         return Rates(prior, now, soon, unit, centre, scale)
 
-    def draw(self, key: Array, count: int, shared_width: Array, width: float) -> Array:
+    def draw(self, key: Array, shared_width: Array, width: Array) -> Array:
         """[arms, 1 + dim, count] draws of theta, spread these many times as wide as `soon`."""
         shared, own = self.now.mean[::2, None], self.now.own_mean[:, ::2, None]
         # The noise in a count grows with the arm's own rate.
         level = jnp.maximum(shared[0, 0] + own[:, :1].sum(axis=(1, 2)), 0.25)
-        shared_noise, own_noise = self.soon.deviations(key, count, shared_width, width * level**0.5)
+        shared_noise, own_noise = self.soon.deviations(
+            key, shared_width, jnp.outer(level**0.5, width)
+        )
         return self._for_x(shared + shared_noise[::2], own + own_noise[:, ::2])
 
     def expected(self, cohorts: Cohorts, maturity: Maturity) -> Array:

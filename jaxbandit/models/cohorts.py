@@ -13,7 +13,7 @@ from jaxbandit.core.records import Feedback, Info, Plays
 from jaxbandit.core.roster import Roster
 from jaxbandit.core.timeline import Timeline
 from jaxbandit.core.vectors import take, tally
-from jaxbandit.models.delay_bins import Maturity, bin_edges, bin_of, learn_maturity, log_delays
+from jaxbandit.models.delay_bins import Maturity, bin_edges, bin_marks, bin_of, learn_maturity
 
 
 class Sums(NamedTuple):
@@ -65,7 +65,7 @@ class Cohorts(NamedTuple):
     def record(
         self, feedback: Feedback, mark: Callable[[Array], Array] | None = None
     ) -> tuple["Cohorts", Info]:
-        """Add a round. A delay's mark is by default the log of its bin's middle."""
+        """Add a round. A delay's mark is by default the root of its bin's middle."""
         played = feedback.played
         cohorts, entry = self._enrolled(played)
         counts = played.usable & (entry < self.plays.shape[1])
@@ -132,7 +132,7 @@ class Cohorts(NamedTuple):
         cohort, column = self.timeline.span_of(arrived.id), bin_of(delay)
         entry = 0 if self.roster is None else self.roster.credited(arrived)
         weight = take(sums.weight / jnp.maximum(sums.decisions, 1), cohort)
-        marks = take(log_delays(self.edges), column) if mark is None else mark(delay)
+        marks = take(bin_marks(self.edges), column) if mark is None else mark(delay)
         x = self._rows(arrived, counts) * weight[:, None]
 
         cell = jnp.where(counts & (entry < entries), cohort * entries + entry, cohorts * entries)

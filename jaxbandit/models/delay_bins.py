@@ -13,6 +13,7 @@ _BITS = 2  # 2 ** this many bins for each doubling of the delay, and single tick
 _PRIOR_CONVERSIONS = 2.0  # spread evenly over log time
 _STEADY = 20.0  # conversions that tie each cohort's rate to the overall one
 _ITERATIONS = 6
+_MISFIT = 0.1  # allowed for in the share of a cohort's conversions still to come
 
 
 def bin_edges(window: int | None) -> np.ndarray:
@@ -28,24 +29,26 @@ def bin_of(delay: Array) -> Array:
     return (shift << _BITS) + (delay >> shift)
 
 
-def log_delays(edges: Array) -> Array:
-    """The log of each bin's middle."""
-    return jnp.log(edges[:-1].astype(jnp.float32) + edges[1:].astype(jnp.float32))
+def bin_marks(edges: Array) -> Array:
+    """The root of each bin's middle. A log would make too little of an arm's slow tail."""
+    return jnp.sqrt((edges[:-1].astype(jnp.float32) + edges[1:].astype(jnp.float32)) / 2)
 
 
 class Maturity(NamedTuple):
-    """How much of the delay law each cohort has lived through. Lateness is log delay, rescaled."""
+    """How much of the delay law each cohort has lived through. Lateness is sqrt(delay), scaled."""
 
     moments: Array  # [3, cohorts] the integrals of 1, lateness and its square up to their ages
     in_the_end: Array  # [3] the same over all delays
-    centre: Array  # the mean log delay
+    centre: Array  # the mean of sqrt(delay)
     scale: Array  # and about its standard deviation
+    doubt: Array  # [cohorts] how far F(age) may be out, as a share of itself
 
     @staticmethod
     def complete(cohorts: int) -> "Maturity":
         """As if there were no delays."""
         moments, zero = jnp.eye(3, dtype=jnp.float32)[0], jnp.float32(0)
-        return Maturity(jnp.tile(moments[:, None], cohorts), moments, zero, zero + jnp.inf)
+        by_cohort = jnp.tile(moments[:, None], cohorts)
+        return Maturity(by_cohort, moments, zero, zero + jnp.inf, by_cohort[1])
 
     @property
     def share(self) -> Array:
@@ -78,20 +81,26 @@ def learn_maturity(
         return law / law.sum(), (by_cohort + _STEADY) / (expected + _STEADY)
 
     law = lax.fori_loop(0, _ITERATIONS, improve, (prior, jnp.ones_like(decisions)))[0]
-    law = _with_tail(law, edges.astype(jnp.float32), reached)
-    centre = dot(law, log_delays(edges))
-    scale = jnp.sqrt(dot(law, jnp.square(log_delays(edges) - centre)) + 0.25)
-    lateness = (log_delays(edges) - centre) / scale
+    oldest = jnp.where(reached, edges[1:], 0).max().astype(jnp.float32)
+    law = _with_tail(law, edges.astype(jnp.float32), oldest)
+    # A trend in the delays seen so far is not carried beyond them.
+    marks = jnp.minimum(bin_marks(edges), jnp.sqrt(oldest))
+    centre = dot(law, marks)
+    scale = jnp.sqrt(dot(law, jnp.square(marks - centre)) + jnp.square(centre / 4))
+    lateness = (marks - centre) / scale
     terms = jnp.stack([law * lateness**power for power in range(3)])
-    return Maturity(dot(terms, lived.T), terms.sum(axis=1), centre, scale)
+    moments = dot(terms, lived.T)
+    # The delays in a bin that a cohort is part way through may all lie at one end of it.
+    unresolved = dot(jnp.where((lived > 0.01) & (lived < 0.99), 0.3, 0), law)
+    doubt = _MISFIT * (1 - moments[0]) + unresolved / jnp.maximum(moments[0], 1e-9)
+    return Maturity(moments, terms.sum(axis=1), centre, scale, doubt)
 
 
-def _with_tail(law: Array, edges: Array, reached: Array) -> Array:
+def _with_tail(law: Array, edges: Array, end: Array) -> Array:
     """Past the oldest age, each doubling of the delay is taken to hold half as much as the last."""
     low, high = edges[:-1], edges[1:]
-    end = jnp.where(reached, high, 0).max()
     last_doubling = dot(law, jnp.clip((high - end / 2) / (high - low), 0, 1))
-    law = jnp.where(reached, law, last_doubling * end * (1 / jnp.maximum(low, 1) - 1 / high))
+    law = jnp.where(high <= end, law, last_doubling * end * (1 / jnp.maximum(low, 1) - 1 / high))
     return law / law.sum()
 
 

@@ -10,7 +10,7 @@ from jaxbandit.models.two_level import TwoLevel
 
 # First guesses of variances, by [the level or all slopes together, theta or phi].
 _SHARED = np.float32([[1.0, 0.1], [0.5, 0.03]])
-_OWN = np.float32([[0.25, 0.06], [0.25, 0.03]])
+_OWN = np.float32([[0.25, 0.08], [0.25, 0.03]])
 _TRUST = 4.0  # a first guess counts as this many coefficients
 _NARROWEST = 0.08
 

@@ -55,12 +55,13 @@ class TwoLevel(NamedTuple):
         passed_on = jnp.square(dot(self.pull, self.root.T)).sum(axis=2)
         return jnp.square(self.root).sum(axis=0), jnp.square(self.own_root).sum(axis=1) + passed_on
 
-    def deviations(
-        self, key: Array, count: int, width: Array, own_width: Array
-    ) -> tuple[Array, Array]:
-        """Draws less their means: [size, count] shared, and [arms, own, count] departures."""
-        shared_key, own_key = draws.split(key)
+    def deviations(self, key: Array, width: Array, own_width: Array) -> tuple[Array, Array]:
+        """Draws less their means: [size, count] shared, and [arms, own, count] departures.
+
+        They are scaled by `width`, and by the [arms, count] `own_width`.
+        """
+        (shared_key, own_key), count = draws.split(key), own_width.shape[1]
         shared = width * dot(self.root.T, draws.normal(shared_key, len(self.mean), count))
-        noise = own_width[:, None, None] * draws.normal(own_key, *self.alone.shape, count)
+        noise = own_width[:, None] * draws.normal(own_key, *self.alone.shape, count)
         own = dot(self.own_root.mT, noise)
         return shared, own - dot(self.pull, shared)

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
+from jaxbandit.agents.cohort_base import CohortAgent
 from jaxbandit.agents.kernel_base import KernelAgent
+from jaxbandit.agents.rate_ts import RateTS
 from tests.plain import context, random_feedback
 
 # The kernel agents differ only in their labels, so one stands for all, inside its wrapper.
@@ -20,6 +22,7 @@ AGENTS += [
     jb.agents.OTFLinUCB(m=5, width="theorem"),
     jb.agents.ZeroAfter(6, jb.agents.KernelMinMax()),
 ]
+QUICK = ["ConversionTS", "BootstrapLinTS", "OTFLinUCB", "OTFLinTS", "Greedy", "Random"]
 ENV = jb.envs.Linear(dim=3, arms=3, delay=jb.envs.Geometric(4))
 SPEC = ENV.spec(41, 2)
 KEYS = jax.random.split(jax.random.key(7), 1200)
@@ -47,7 +50,17 @@ def last(rounds):
     return jax.tree.map(lambda a: a[40], rounds)
 
 
-@pytest.fixture(scope="module", params=AGENTS, ids=lambda agent: type(agent).__name__)
+def case(agent):
+    name = type(agent).__name__
+    return pytest.param(agent, id=name, marks=[] if name in QUICK else [pytest.mark.slow])
+
+
+def reads_features(agent):
+    by_id = isinstance(agent, CohortAgent) and not isinstance(agent, RateTS)
+    return not by_id and not isinstance(agent, jb.agents.Random)
+
+
+@pytest.fixture(scope="module", params=list(map(case, AGENTS)))
 def agent(request):
     return request.param
 
@@ -91,7 +104,8 @@ def test_masks_are_obeyed(agent, state, masked):
 
 
 def test_identical_arms_are_chosen_equally_often(agent, state):
-    arms = select_many(agent, state, context(FEATURES[[2, 2, 2]])).arm
+    request = context(FEATURES[[2, 2, 2]])._replace(arm_id=jnp.zeros(3, jnp.int32))
+    arms = select_many(agent, state, request).arm
     np.testing.assert_allclose(np.bincount(arms) / len(arms), 1 / 3, atol=0.05)
 
 
@@ -111,7 +125,7 @@ def test_empty_slots_teach_nothing(agent, state, last):
 
 
 def test_nan_neither_wins_nor_enters_the_state(agent, state, last):
-    if state is None:
+    if not reads_features(agent):
         pytest.skip("this agent reads no features")
     request = context(np.where(np.arange(3)[:, None] == 0, np.nan, FEATURES))
     assert 0 not in select_many(agent, state, request).arm.tolist()

@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 import jaxbandit as jb
 from jaxbandit.cli import app
+from jaxbandit.cli.run import _suited_to
 from jaxbandit.cli.specs import parse
 from jaxbandit.simulation.labels import label_of
 
@@ -45,6 +46,11 @@ def test_by_default_it_prints_a_table_and_never_overwrites_a_run():
     assert [plot.read_bytes()[1:4] for plot in Path().glob("results/*/regret.png")] == [b"PNG"] * 2
 
 
+@pytest.mark.parametrize("env", ["linear", "campaign"])
+def test_the_default_agents_start_with_conversion_ts(env):
+    assert _suited_to(parse("environment", env).spec(1, 1))[0] == "conversion-ts"
+
+
 def test_one_replica_has_no_standard_error():
     assert (
         json.loads(invoke(f"{SMALL} --replicas 1 --json").stdout)["results"][0]["regret_se"] is None
@@ -60,7 +66,7 @@ def test_a_file_name_stays_text():
 
 def test_every_listed_spec_parses():
     listing = json.loads(invoke("list --json").stdout)
-    assert [len(listing[kind]) for kind in ("agents", "environments", "delays")] == [12, 4, 10]
+    assert [len(listing[kind]) for kind in ("agents", "environments", "delays")] == [20, 5, 10]
     for kind in ("agent", "environment"):
         for entry in listing[f"{kind}s"]:
             if "FILE" not in entry["spec"]:

@@ -1,0 +1,134 @@
+"""The tables of docs/leaderboard.md: python -m experiments.leaderboard [--table FILE] [PART]..."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from experiments.leaderboard import suite
+from experiments.leaderboard.runs import best, best_of_peer, curves
+from experiments.leaderboard.suite import World
+from jaxbandit.envs import Weibull
+
+OURS = {"conversion-ts": ["conversion-ts"]}
+
+
+def show(*cells: Any) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    show(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def estimate(regrets: np.ndarray) -> str:
+    return f"{regrets.mean():,.0f} ± {regrets.std(ddof=1) / len(regrets) ** 0.5:,.0f}"
+
+
+def geometric_mean(ratios: Any) -> str:
+    return f"{np.exp(np.log(ratios).mean()):.2f}"
+
+
+def board(worlds: list[World], rivals: dict[str, list[str]]) -> dict[str, list[np.ndarray]]:
+    """A row for each world, with the lowest regret in bold."""
+    columns = {name: [best(w, specs) for w in worlds] for name, specs in (OURS | rivals).items()}
+    heading("World", *columns)
+    for world, row in zip(worlds, zip(*columns.values(), strict=True), strict=True):
+        marks = ("**" if cell.mean() == min(map(np.mean, row)) else "" for cell in row)
+        show(world.name, *(m + estimate(cell) + m for m, cell in zip(marks, row, strict=True)))
+    means = np.array([list(map(np.mean, column)) for column in columns.values()])
+    show("Ours over theirs", *map(geometric_mean, means[0] / means))
+    return columns
+
+
+def campaigns() -> None:
+    worlds = suite.campaigns()
+    columns = board(worlds[:5], suite.FOR_ARMS)
+    for index in (0, 2):
+        tails = (f"{np.quantile(column[index], 0.95):,.0f}" for column in columns.values())
+        show(f"95th percentile, {worlds[index].name}", *tails)
+    board(worlds[5:7], suite.FOR_ARMS | suite.BOOTSTRAP_BY_ARM)
+    board(worlds[7:], {name: suite.FOR_ARMS[name] for name in ("naive-ts", "wait-ts", "d-ts")})
+
+
+def features(table: Path | None) -> None:
+    board(suite.linear_worlds(), suite.BOOTSTRAPS | suite.FOR_FEATURES)
+    logistic, *tables = suite.other_worlds(table)
+    board([logistic], {"bootstrap-ts": ["bootstrap-ts"]} | suite.BOOTSTRAPS | suite.FOR_FEATURES)
+    if tables:
+        board(tables, suite.FOR_FEATURES)
+
+
+def cost_of_delay() -> None:
+    """Our regret less that with no delay, over the same for the best of naive-ts and wait-ts."""
+
+    def ratio(ours: np.ndarray, theirs: np.ndarray, tuned: np.ndarray, plain: np.ndarray) -> str:
+        share, other = ((ours - floor).mean() / (theirs - floor).mean() for floor in (tuned, plain))
+        errors = (ours - tuned - share * (theirs - tuned)) / (theirs - tuned).mean()
+        return f"{share:.2f} ± {errors.std(ddof=1) / len(ours) ** 0.5:.2f} ({other:.2f})"
+
+    kinds = {"static": {}, "rotating": {"rotate": 3}, "arm delays": {"delay_spread": 0.8}}
+    heading("Campaign", *kinds, "All three")
+    for name, settings in {
+        "default": {},
+        "rate 0.5%": {"rate": 0.005},
+        "rate 30%": {"rate": 0.3},
+        "short delays": {"delay": Weibull(1.5, 0.8)},
+        "long delays": {"delay": Weibull(15, 1.2)},
+        "3 arms": {"arms": 3},
+        "50 arms": {"arms": 50},
+    }.items():
+        costs = []
+        for kind, more in kinds.items():
+            label, replicas = (f"{kind}, {name}", 64) if settings else (kind, 400)
+            world = suite.campaign(label, replicas, **settings, **more)
+            instant = world._replace(
+                name=f"{label}, no delay", env=replace(world.env, delay=Weibull(1e-6, 1))
+            )
+            floors = (best(instant, [spec]) for spec in ("naive-ts", "naive-ts:exploration=1"))
+            rivals = best(world, ["naive-ts", *suite.WAITS])
+            costs.append([best(world, ["conversion-ts"]), rivals, *floors])
+        show(name, *(ratio(*cost) for cost in costs), ratio(*np.sum(costs, axis=0)))
+
+
+def long_runs() -> None:
+    heading("Regret added in ticks", "1-90", "91-180", "361-450", "811-900")
+    for world in suite.campaigns()[:3:2]:
+        added = np.diff(curves(world._replace(horizon=900), "conversion-ts", 100), prepend=0)
+        show(world.name, *(estimate(added[:, tenth]) for tenth in (0, 1, 4, 9)))
+
+
+def peers(table: Path | None, replicas: int = 8) -> None:
+    libraries, ratios = ["Vowpal Wabbit", "bayesianbandits"], []
+    heading(
+        "World", *OURS, *(f"{name}, {feed}" for name in libraries for feed in ("naive", "wait"))
+    )
+    for world in [*suite.campaigns(), *suite.linear_worlds(), *suite.other_worlds(table)]:
+        theirs = [best_of_peer(world, library, replicas) for library in libraries]
+        ours = best(world, ["conversion-ts"])[:replicas]
+        show(world.name, *map(estimate, [ours, *theirs[0], *theirs[1]]))
+        ratios.append(ours.mean() / np.mean(theirs, axis=2).min(axis=1))
+    vw, bayesian = map(geometric_mean, np.transpose(ratios))
+    show("Ours over their better", "", vw, "", bayesian, "")
+
+
+def main(
+    parts: Annotated[list[str] | None, typer.Argument()] = None, table: Path | None = None
+) -> None:
+    """`table` is a CSV file with its class first and no headings, such as UCI's mushroom."""
+    everything = {
+        "cost": cost_of_delay,
+        "campaigns": campaigns,
+        "long": long_runs,
+        "features": lambda: features(table),
+        "peers": lambda: peers(table),
+    }
+    for part in parts or everything:
+        everything[part]()
+
+
+typer.run(main)

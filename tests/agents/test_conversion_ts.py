@@ -1,0 +1,184 @@
+"""ConversionTS, on logs made by hand and in worlds whose truth the tests know."""
+
+from dataclasses import replace
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxbandit as jb
+from jaxbandit.agents import ConversionTS, NaiveTS, WaitTS
+from jaxbandit.envs import Campaign, Weibull
+from tests.worlds import Arms
+
+KEY = jax.random.key(11)
+SLOTS = 600
+SPEC = jb.Spec(arms=3, batch=SLOTS, window=10, arm_ids=100, live_arms=3)
+AGENT = ConversionTS(members=2048, half_life=1e9)
+update = jax.jit(lambda agent, state, feedback: agent.update(KEY, state, feedback))
+
+
+def feedback(clock, played=(), arrived=()):
+    """`played` holds (id, time, arm); `arrived` holds those and the delay."""
+
+    def plays(rows):
+        table = np.zeros((4, SLOTS), np.int32)
+        for slot, row in enumerate(rows):
+            table[: len(row), slot] = row
+        nothing = np.zeros((SLOTS, 0), np.float32)
+        return jb.Plays(np.arange(SLOTS) < len(rows), *table[:3], nothing, nothing), table[3]
+
+    arrived, delay = plays(arrived)
+    return jb.Feedback(
+        plays(played)[0], arrived, np.ones(SLOTS, np.float32), delay, np.int32(clock)
+    )
+
+
+def after(*rounds, agent=AGENT, state=None):
+    state = state or agent.init(KEY, SPEC)
+    for one in rounds:
+        state = update(agent, state, one)[0]
+    return state
+
+
+@jax.jit
+def decisions(state, arm_id=(0, 1, 2), mask=(True,) * 3):
+    request = jb.Context(jnp.zeros(0), jnp.zeros((3, 0)), jnp.array(mask), jnp.array(arm_id))
+    return jax.vmap(lambda key: AGENT.select(key, state, request))(jax.random.split(KEY, 4000))
+
+
+def by_arm(state):
+    """Plays and conversions."""
+    cohorts = state.cohorts
+    totals = zip(cohorts.plays.sum(0).tolist(), cohorts.conversions.sum(0).tolist(), strict=True)
+    return {a: t for a, t in zip(cohorts.roster.ids.tolist(), totals, strict=True) if a >= 0}
+
+
+def evenly(*conversions):
+    """200 plays of each arm, and so many conversions."""
+    played = [(i, 0, i % 3) for i in range(SLOTS)]
+    return feedback(1, played, [(*p, 0) for p in played if p[0] // 3 < conversions[p[2]]])
+
+
+THREE = feedback(1, [(0, 0, 0), (1, 0, 1), (2, 0, 2)])
+
+
+def test_conversions_credit_their_own_arm_in_any_order():
+    third, first = (2, 0, 2, 1), (0, 0, 0, 3)
+    state = after(THREE, feedback(5, arrived=[third, first]))
+    assert by_arm(state) == {0: (1, 1), 1: (1, 0), 2: (1, 1)}
+    chex.assert_trees_all_close(state, after(THREE, feedback(5, arrived=[first, third])))
+
+
+def test_a_conversion_counts_at_the_window_and_not_after():
+    state = after(THREE, feedback(12, arrived=[(0, 0, 0, 10), (1, 0, 1, 11)]))
+    assert by_arm(state) == {0: (1, 1), 1: (1, 0), 2: (1, 0)}
+
+
+def test_a_retired_arm_keeps_its_credit_and_nothing_compiles(compiles):
+    state = after(THREE)
+    compiles.clear()
+    state = after(feedback(2, [(3, 1, 77)]), feedback(3, arrived=[(0, 0, 0, 2)]), state=state)
+    assert not compiles
+    assert (by_arm(state)[0], by_arm(state)[77]) == ((1, 1), (1, 0))
+
+
+def test_a_new_arm_takes_the_entry_of_the_longest_idle():
+    state = after(*(feedback(t + 1, [(2 * t, t, 0), (2 * t + 1, t, t + 1)]) for t in range(9)))
+    assert by_arm(state) == {0: (9, 0)} | dict.fromkeys(range(5, 10), (1, 0))
+
+
+def test_arms_with_identical_data_get_a_third_each():
+    np.testing.assert_allclose(decisions(after(evenly(9, 9, 9))).probabilities[0], 1 / 3, atol=0.04)
+
+
+def test_choices_follow_the_stated_probabilities_and_the_floor_decays():
+    state = after(evenly(20, 24, 0), agent=replace(AGENT, floor=3))
+    arms, (shares, *_) = decisions(state)
+    np.testing.assert_allclose(np.bincount(arms) / len(arms), shares, atol=0.025)
+    assert shares[1] > shares[0] > shares[2] == pytest.approx(601**-0.5, rel=0.05)
+
+
+def test_the_best_arm_is_never_chosen_when_masked():
+    state = after(evenly(60, 5, 5))
+    arms, shares = decisions(state, mask=(False, True, True))
+    assert set(arms.tolist()) == {1, 2}
+    np.testing.assert_allclose(shares.sum(axis=1), 1, rtol=1e-6)
+    assert (decisions(state, mask=(False,) * 3).arm == -1).all()
+
+
+def test_an_arm_unseen_through_long_forgetting_is_back_at_its_prior():
+    agent = replace(AGENT, half_life=100)
+    state = after(evenly(60, 5, 5), agent=agent)
+    assert decisions(state, (0, 50, 51)).probabilities[0, 0] > 0.7
+    state = after(*(feedback(clock) for clock in range(100, 10_001, 100)), agent=agent, state=state)
+    chex.assert_tree_all_finite(state)
+    np.testing.assert_allclose(decisions(state, (0, 50, 51)).probabilities[0], 1 / 3, atol=0.04)
+
+
+def test_the_state_does_not_grow_with_the_horizon():
+    short, long = (
+        jax.eval_shape(AGENT.init, KEY, Campaign(rotate=1).spec(horizon, 100))
+        for horizon in (10, 10**6)
+    )
+    assert short == long
+
+
+def regrets(agents, env, horizon, batch, replicas):
+    """[agents, replicas, thirds of the run]"""
+    sizes = {"batch": batch, "replicas": replicas, "points": 3, "progress": False}
+    return np.diff(jb.sweep(agents, env, horizon, seed=5, **sizes).regret, prepend=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("half_life", [None, 20])
+def test_traffic_ends_on_a_slow_arm_with_twice_the_rate(half_life):
+    env = Arms(np.array([0.2, 0.1]), np.array([20.0, 1.0]), window=100)
+    last = regrets(ConversionTS(half_life=half_life), env, 150, 200, 8)[0, 0, :, -1]
+    assert (last / (50 * 200 * 0.1)).max() < 0.1
+
+
+@pytest.mark.slow
+def test_it_beats_common_practice_and_recovers_from_a_change():
+    worlds = [Campaign(rate=0.1, delay=Weibull(8, 1), change=ticks) for ticks in (0, 30)]
+    agents = [ConversionTS(), ConversionTS(alarm=1000), NaiveTS(), WaitTS(3)]
+    steady, changing = regrets(agents, worlds, 90, 500, 24).mean(axis=2)
+    assert steady[0].sum() < 0.75 * steady[2:].sum(axis=1).min()
+    assert steady[0].sum() < 1.05 * steady[1].sum()
+    assert steady[0, -1] < 0.2 * steady[0, 0]
+    assert changing[0, 1:].sum() < 0.5 * changing[1, 1:].sum()
+
+
+@pytest.mark.slow
+def test_a_long_fixed_delay_is_not_taken_for_a_change():
+    env = jb.envs.Linear(theta="random", delay=jb.envs.Fixed(1000))
+    first, _, last = regrets(ConversionTS(), env, 3000, 1, 8)[0, 0].mean(axis=0)
+    assert last < 0.1 * first
+
+
+@pytest.mark.slow
+def test_users_features_choose_the_arm():
+    env = Campaign(rate=0.2, spread=0, features=2)
+    ours, blind = regrets([ConversionTS(), jb.agents.Random()], env, 90, 200, 4)[0, :, :, -1]
+    assert (ours < 0.2 * blind).all()
+
+
+@pytest.mark.slow
+def test_two_thousand_arms_in_batches():
+    ours, blind = regrets(
+        [ConversionTS(), jb.agents.Random()], Campaign(2000, rate=0.1, spread=1.2), 45, 256, 1
+    )[0, :, 0, -1]
+    assert ours < 0.7 * blind
+
+
+@pytest.mark.slow
+def test_a_duplicated_column_of_scale_1000_changes_little():
+    x = np.array([[0.0], [0.3], [0.6], [1.0]])
+    worlds = (Arms(0.1 + 0.1 * x[:, 0], np.full(4, 10.0), f) for f in (x, 1000 * np.c_[x, x]))
+    for env in worlds:
+        run = jb.simulate(KEY, ConversionTS(), env, 20_000)
+        chex.assert_tree_all_finite(run.state)
+        assert run.info.failed == 0
+        assert (run.arm[-2000:] == 3).mean() > 0.97
