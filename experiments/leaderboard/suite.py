@@ -28,7 +28,7 @@ def campaign(name: str, replicas: int = 100, batch: int = 2000, **settings: Any)
 def campaigns() -> list[World]:
     return [
         campaign("static", 400),
-        campaign("rotating", 400, rotate=3),
+        campaign("rotating", rotate=3),
         campaign("arm delays", 400, delay_spread=0.8),
         campaign("drift", drift=0.1),
         campaign("abrupt change", change=30),
