@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from experiments import plain_minmax
+from experiments.benchmark import plain_minmax
 from jaxbandit.agents import GPBUCB, GPUCBSDF, KernelMinAvg, KernelMinMax, KernelUCB
 from jaxbandit.core import draws
 from tests import plain

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from experiments.plain_minmax import rbf
+from experiments.benchmark.plain_minmax import rbf
 from tests import plain
 
 FEATURES, LABELS = np.arange(1.0, 13).reshape(6, 2), np.array(list("abcabc"))

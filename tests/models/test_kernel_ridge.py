@@ -6,7 +6,7 @@ from sklearn import gaussian_process, kernel_ridge
 from sklearn.gaussian_process import kernels
 
 import jaxbandit as jb
-from experiments import plain_minmax
+from experiments.benchmark import plain_minmax
 from jaxbandit import models as m
 from jaxbandit.models.online_kernel import Exact
 
