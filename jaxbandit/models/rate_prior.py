@@ -35,6 +35,8 @@ class Prior(NamedTuple):
         """
         dim = len(offsets)
         offset = offsets.sum() / max(dim, 1)
+        # The agent's own choices move centred features a little, which must not steer its prior.
+        offset *= 1 - 1 / (1 + 2 * offset**4)
         unexplained = 1 / (1 + dim * offset**2)
         theta = jnp.append(1, jnp.full(dim, offset * unexplained))
         narrowing = jnp.stack([1, jnp.maximum(unexplained, _NARROWEST)])[:, None]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, exprel, ndtri  # type: ignore[import-untyped]
+from scipy.special import expit, exprel, ndtri
 
 from jaxbandit.core.settings import RunError, SettingError
 from jaxbandit.logs.fitting.counts import Counts

@@ -7,7 +7,7 @@ its delays. Only beyond that does it borrow a shape from the others.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, gammaincinv  # type: ignore[import-untyped]
+from scipy.special import betaincinv, gammaincinv
 
 from jaxbandit.logs.fitting.counts import Counts
 from jaxbandit.models.fitting import FEW

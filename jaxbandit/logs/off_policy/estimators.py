@@ -9,7 +9,7 @@ so that a policy may change over the log.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv  # type: ignore[import-untyped]
+from scipy.special import betaincinv
 
 NEVER = np.iinfo(np.int64).max
 _QUANTILES = 64
