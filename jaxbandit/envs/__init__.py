@@ -14,6 +14,7 @@ from jaxbandit.envs.delays import (
     Student,
     Uniform,
     Weibull,
+    interchangeable,
 )
 from jaxbandit.envs.kernel import Kernel
 from jaxbandit.envs.linear import Linear
@@ -38,4 +39,5 @@ __all__ = [
     "Student",
     "Uniform",
     "Weibull",
+    "interchangeable",
 ]

@@ -1,11 +1,13 @@
 """Delay laws. Each draws whole ticks; a delay of 0 is seen by the very next round."""
 
+from dataclasses import fields
+from functools import partial
 from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit.core.draws import normal, uniform
 from jaxbandit.core.pytree import pytree
@@ -165,3 +167,40 @@ class Empirical(_RoundedDown):
 
     def durations(self, key: Array, size: int) -> Array:
         return jax.random.choice(key, jnp.asarray(self.delays), (size,))
+
+
+_FAMILIES: tuple[type, ...] = (
+    Geometric, Fixed, Uniform, Pareto, PacketLoss, Student, Weibull, Lognormal, Criteo
+)  # fmt: skip
+
+
+@pytree
+class _Interchangeable:
+    """One of the built-in laws, picked by a leaf."""
+
+    family: int
+    laws: tuple
+
+    def sample(self, key: Array, size: int) -> Array:
+        return lax.switch(self.family, [partial(law.sample, size=size) for law in self.laws], key)
+
+    def durations(self, key: Array, size: int) -> Array:
+        draws = [partial(durations, law, size=size) for law in self.laws]
+        return lax.switch(self.family, draws, key)
+
+    @property
+    def spelled_as(self) -> Delay:
+        return self.laws[self.family]
+
+
+def interchangeable(law: Delay) -> Delay:
+    """A law with the same draws, which shares its compiled programs with the other families."""
+    if type(law) not in _FAMILIES:
+        names = ", ".join(family.__name__ for family in _FAMILIES)
+        raise SettingError(f"only these laws are interchangeable: {names}; not {law!r}")
+    # The others never run, so any valid settings do.
+    laws = [
+        law if type(law) is family else family(*range(1, 1 + len(fields(family))))
+        for family in _FAMILIES
+    ]
+    return _Interchangeable(_FAMILIES.index(type(law)), tuple(laws))

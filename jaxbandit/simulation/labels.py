@@ -23,7 +23,7 @@ def default_of(field: dataclasses.Field) -> Any:
 
 def label_of(thing: Any) -> str:
     """The name, then each setting that differs from its default."""
-    settings = []
+    thing, settings = getattr(thing, "spelled_as", thing), []
     for field in dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else []:
         text, default = spell(getattr(thing, field.name)), default_of(field)
         if default is dataclasses.MISSING:

@@ -1,13 +1,16 @@
 """What a sweep found, by label."""
 
+import os
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxbandit.core.records import Info
 from jaxbandit.core.settings import SettingError
+from jaxbandit.simulation import archive
 
 
 class Curve(NamedTuple):
@@ -65,6 +68,19 @@ class Results:
             for rounds, mean, se in zip(*(a.tolist() for a in self.curve(agent, env)), strict=True)
         ]
 
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one .npz file, which holds no pickle. A failure leaves the old file."""
+        header = {"envs": self.envs, "agents": self.agents, "counts": Info._fields}
+        arrays = {name: value for name, value in vars(self).items() if name not in header}
+        archive.write(Path(path), "results", header, arrays)
+
+    @staticmethod
+    def load(path: str | os.PathLike) -> "Results":
+        """Read what `save` wrote."""
+        header, arrays = archive.read(Path(path), "results")
+        arrays["info"] = counts_from(header["counts"], arrays["info"])
+        return Results(header["envs"], header["agents"], **arrays)
+
     def __repr__(self) -> str:
         lines = [f"Regret after {self.rounds[-1]:,} rounds, replicas: {self.regret.shape[2]:,}"]
         width = max(map(len, self.agents))
@@ -86,3 +102,10 @@ class Results:
         mean, count = replicas.mean(axis=0, dtype=float), len(replicas)
         spread = replicas.std(axis=0, ddof=1, dtype=float) if count > 1 else mean * np.nan
         return Curve(self.rounds, mean, spread / np.sqrt(count))
+
+
+def counts_from(names: list[str], stored: np.ndarray) -> np.ndarray:
+    """Stored counts in the order of today's `Info`, with 0 for those that the file lacks."""
+    columns = dict(zip(names, np.moveaxis(stored, -1, 0), strict=True))
+    absent = np.zeros(stored.shape[:-1], stored.dtype)
+    return np.stack([columns.get(name, absent) for name in Info._fields], axis=-1)

@@ -1,0 +1,45 @@
+"""Arrays under a JSON header, in a versioned .npz file that is written whole or not at all."""
+
+import json
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxbandit.core.settings import SettingError
+
+VERSIONS = {"results": 1, "checkpoint": 1}
+
+
+def write(path: Path, kind: str, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
+    text = json.dumps({"kind": kind, "version": VERSIONS[kind], **header})
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with path.open("rb") as file:
+        try:
+            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            header = json.loads(arrays.pop("header").tobytes())
+            found, version = header.pop("kind"), int(header.pop("version"))
+        except Exception as error:  # zipfile, NumPy and JSON each have their own
+            raise SettingError(f"{path} is damaged, or is no {kind} file: {error}") from None
+    if found != kind:
+        raise SettingError(f"{path} is a {found} file, not a {kind} file")
+    if version > VERSIONS[kind]:
+        raise SettingError(
+            f"{path} has format {version}, and this jaxbandit reads up to {VERSIONS[kind]}: "
+            "upgrade it"
+        )
+    return header, arrays
