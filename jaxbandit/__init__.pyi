@@ -1,4 +1,4 @@
-from . import agents, envs, logs, models, plots
+from . import agents, envs, logs, models, paper, plots
 from .core.choice import choose_best
 from .core.protocols import Agent, Environment
 from .core.pytree import pytree
@@ -31,6 +31,7 @@ __all__ = [
     "logs",
     "models",
     "one_of",
+    "paper",
     "plots",
     "pytree",
     "real",

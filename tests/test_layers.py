@@ -6,7 +6,7 @@ from pathlib import Path
 import jaxbandit
 
 LEVELS = {"core": 0, "models": 1, "agents": 2, "envs": 2, "simulation": 3, "logs": 4}
-LEVELS |= {"plots": 5, "cli": 6}
+LEVELS |= {"plots": 5, "paper": 6, "cli": 7}
 
 
 def imports_of(path):

@@ -4,6 +4,7 @@ import typer
 
 from jaxbandit.cli.fit import fit
 from jaxbandit.cli.listing import list_names
+from jaxbandit.cli.reproduce import reproduce
 from jaxbandit.cli.run import run
 
 app = typer.Typer(
@@ -14,4 +15,5 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(fit)
+app.command()(reproduce)
 app.command("list")(list_names)

@@ -42,6 +42,9 @@ def run(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Default: a new folder in results/.")
     ] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save progress here, and resume from it.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Compare agents in a simulated world. `jaxbandit list` shows what a SPEC can be."""
@@ -55,7 +58,7 @@ def run(
         )
         agents = dict(zip(distinct(specs), (parse("agent", spec) for spec in specs), strict=True))
         require_writable(out or Path("results"))
-        results = sweep(agents, {title: world}, **sizes)  # type: ignore[arg-type]
+        results = sweep(agents, {title: world}, checkpoint=checkpoint, **sizes)  # type: ignore[arg-type]
 
         settings = {"env": env, "delay": delay, "window": window, **sizes, "device": device_name()}
         report = {"format_version": _FORMAT_VERSION, **settings, "results": _rows(results)}
@@ -78,11 +81,12 @@ def _rows(results: Results) -> list[dict[str, Any]]:
     return rows
 
 
-def _table(report: dict[str, Any], title: str) -> Table:
-    def estimate(row: dict[str, Any], name: str) -> str:
-        mean, se = row[f"{name}_mean"], row[f"{name}_se"]
-        return f"{mean:,.1f}" + ("" if se is None else f" ± {se:,.1f}")
+def estimate(row: dict[str, Any], name: str) -> str:
+    mean, se = row[f"{name}_mean"], row[f"{name}_se"]
+    return f"{mean:,.1f}" + ("" if se is None else f" ± {se:,.1f}")
 
+
+def _table(report: dict[str, Any], title: str) -> Table:
     headings = ["Regret", "Gap to best", "Compile", "Run"]
     table = Table(
         Column("Agent", overflow="fold"),

@@ -3,7 +3,8 @@
 import json
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,19 +28,29 @@ def write(path: Path, kind: str, header: dict[str, Any], arrays: Mapping[str, An
         draft.unlink(missing_ok=True)
 
 
-def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read(
+    path: Path, kind: str, only: list[str] | None = None
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with opened(path, kind) as (header, arrays):
+        return header, {name: arrays[name] for name in only or arrays if name != "header"}
+
+
+@contextmanager
+def opened(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Mapping[str, np.ndarray]]]:
+    """The header, and the arrays, each of which is read when asked for."""
     with path.open("rb") as file:
         try:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-            header = json.loads(arrays.pop("header").tobytes())
-            found, version = header.pop("kind"), int(header.pop("version"))
+            arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            header = json.loads(arrays["header"].tobytes())
+            if header["kind"] != kind:
+                raise SettingError(f"{path} is a {header['kind']} file, not a {kind} file")
+            if header["version"] > VERSIONS[kind]:
+                raise SettingError(
+                    f"{path} has format {header['version']}, and this jaxbandit reads up to "
+                    f"{VERSIONS[kind]}: upgrade it"
+                )
+            yield header, arrays
+        except (SettingError, MemoryError):
+            raise
         except Exception as error:  # zipfile, NumPy and JSON each have their own
             raise SettingError(f"{path} is damaged, or is no {kind} file: {error}") from None
-    if found != kind:
-        raise SettingError(f"{path} is a {found} file, not a {kind} file")
-    if version > VERSIONS[kind]:
-        raise SettingError(
-            f"{path} has format {version}, and this jaxbandit reads up to {VERSIONS[kind]}: "
-            "upgrade it"
-        )
-    return header, arrays

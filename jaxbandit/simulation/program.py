@@ -1,4 +1,4 @@
-"""Compiles a run for a chunk of lanes. A lane is one replica of one agent's settings."""
+"""Compiles a run for a chunk of lanes. Each device takes an equal share of them."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 
 from jaxbandit.core import lanes
 from jaxbandit.core.protocols import Agent, Environment
@@ -31,6 +34,7 @@ class Chunk(NamedTuple):
 
     seed: Any
     replica: Any  # [lanes]
+    in_use: Any  # [lanes]; the others only fill the chunk
     agent: Agent  # each leaf has a row for each lane
     env: Environment
 
@@ -42,20 +46,24 @@ class Carry(NamedTuple):
 
 class Program(NamedTuple):
     start: Any  # chunk -> carry
-    advance: Any  # (chunk, carry, lanes in use, first round, end round) -> carry
-    width: int  # lanes in a chunk
-    memory: int  # bytes that a chunk takes
+    advance: Any  # (chunk, carry, first round, end round) -> carry
+    width: int  # lanes on each device
+    devices: int
+    memory: int  # bytes that a chunk takes on each device
+    carry: Carry  # its shapes
+    by_lane: NamedSharding
+    whole: NamedSharding
 
 
 def build(
     agent: Agent, env: Environment, spec: Spec, stride: int, footprint: Footprint, share: int
 ) -> Program:
-    """A program that fits in memory, for a worker that has `share` lanes to run.
+    """A program that fits in memory, for a worker that has `share` lanes to run on each device.
 
     It records regret summed over `stride` rounds at a time. Equal shapes reuse a program.
     """
     leaves, structure = jax.tree.flatten(jax.eval_shape(lambda *given: given, agent, env))
-    compiled = partial(_compile, jax.config.values["jax_default_device"], structure, tuple(leaves))
+    compiled = partial(_compile, hardware.devices(), structure, tuple(leaves))
     width = max(1, hardware.device_memory() // footprint.peak)
     if lanes.on_cpu():
         if footprint.suits_one_kernel:
@@ -89,14 +97,14 @@ class _Plan(NamedTuple):
 
         return self._each(lane, chunk)
 
-    def advance(self, chunk: Chunk, carry: Carry, used: Array, first: Array, end: Array) -> Carry:
+    def advance(self, chunk: Chunk, carry: Carry, first: Array, end: Array) -> Carry:
         def lane(key: Array, agent: Agent, carry: Carry, in_use: Array) -> Carry:
             if not self.native:
                 return self._play(key, agent, chunk.env, carry, first, end)
             last = jnp.where(in_use, end, first)
             return lanes.as_one_kernel(self._play, key, agent, chunk.env, carry, first, last)
 
-        return self._each(lane, chunk, carry, jnp.arange(self.width) < used)
+        return self._each(lane, chunk, carry, chunk.in_use)
 
     def _each(self, lane: Callable[..., Carry], chunk: Chunk, *more: Any) -> Carry:
         seed = jax.random.key(chunk.seed, impl="threefry2x32")
@@ -116,22 +124,43 @@ class _Plan(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _compile(device: Any, structure: Any, leaves: tuple, plan: _Plan) -> Program | None:
-    """None if a native kernel is ruled out. `device` is only part of the cache's key."""
-    shape = jax.ShapeDtypeStruct
+def _compile(devices: tuple, structure: Any, leaves: tuple, plan: _Plan) -> Program | None:
+    """None if a native kernel is ruled out."""
+    mesh, split, same = Mesh(np.array(devices), ("lanes",)), P("lanes"), P()
+    by_lane, whole = NamedSharding(mesh, split), NamedSharding(mesh, same)
+    start: Any = plan.start
+    advance: Any = plan.advance
+    if len(devices) > 1:
+        layout: Any = Chunk(same, split, split, split, same)  # type: ignore[arg-type]
+        sharded = partial(jax.shard_map, mesh=mesh, out_specs=split, check_vma=False)
+        start = sharded(start, in_specs=(layout,))
+        advance = sharded(advance, in_specs=(layout, split, same, same))
+
+    def rows(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((len(devices) * plan.width, *shape), dtype, sharding=by_lane)
+
+    one = partial(jax.ShapeDtypeStruct, sharding=whole)
     agent, env = jax.tree.unflatten(structure, leaves)
-    agents = jax.tree.map(lambda leaf: shape((plan.width, *leaf.shape), leaf.dtype), agent)
-    chunk = Chunk(shape((), jnp.uint32), shape((plan.width,), jnp.uint32), agents, env)
-    start, count = jax.jit(plan.start).lower(chunk), shape((), jnp.int32)
+    agents = jax.tree.map(lambda leaf: rows(leaf.shape, leaf.dtype), agent)
+    env = jax.tree.map(lambda leaf: one(leaf.shape, leaf.dtype), env)
+    chunk = Chunk(one((), jnp.uint32), rows((), jnp.uint32), rows((), bool), agents, env)
+    # Processes compile at their own pace, so none may wait for another's share of the tuning.
+    options = {"xla_gpu_shard_autotuning": False} if jax.process_count() > 1 else {}
+
+    starting, count = jax.jit(start, out_shardings=by_lane).lower(chunk), one((), jnp.int32)
     with ThreadPoolExecutor(1) as pool:
-        started = pool.submit(start.compile)
-        carry = jax.eval_shape(plan.start, chunk)
-        lowered = jax.jit(plan.advance, donate_argnums=1).lower(chunk, carry, count, count, count)
-        advance = _as_native(lowered) if plan.native else lowered.compile()
+        started = pool.submit(starting.compile, options)
+        carry = jax.tree.map(lambda leaf: rows(leaf.shape[1:], leaf.dtype), starting.out_info)
+        advance = jax.jit(advance, out_shardings=by_lane, donate_argnums=1)
+        lowered = advance.lower(chunk, carry, count, count)
+        advance = _as_native(lowered) if plan.native else lowered.compile(options)
     if advance is None:
         return None
     scratch = getattr(advance.memory_analysis(), "temp_size_in_bytes", 0)
-    return Program(started.result(), advance, plan.width, hardware.size_of(carry) + scratch)
+    memory = hardware.size_of(carry) // len(devices) + scratch
+    return Program(
+        started.result(), advance, plan.width, len(devices), memory, carry, by_lane, whole
+    )
 
 
 def _as_native(lowered: jax.stages.Lowered) -> jax.stages.Compiled | None:

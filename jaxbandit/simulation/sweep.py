@@ -1,14 +1,15 @@
 """Agents x settings x environments x replicas."""
 
 import dataclasses
+import os
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import product
-from threading import Lock
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -18,28 +19,20 @@ from rich.progress import Progress
 
 from jaxbandit.core import lanes
 from jaxbandit.core.protocols import Agent, Environment
-from jaxbandit.core.records import Info
-from jaxbandit.core.settings import RunError, SettingError, check_whole
+from jaxbandit.core.records import Info, Spec
+from jaxbandit.core.settings import SettingError, check_real, check_whole
 from jaxbandit.simulation import hardware, program
+from jaxbandit.simulation.board import Board
+from jaxbandit.simulation.checkpoint import Checkpoint
+from jaxbandit.simulation.fingerprint import settings_of
 from jaxbandit.simulation.labels import labelled
 from jaxbandit.simulation.results import Results
-from jaxbandit.simulation.rollout import checked_footprint, checked_spec
-from jaxbandit.simulation.runner import run_lanes
+from jaxbandit.simulation.rollout import Footprint, checked_footprint, checked_spec
+from jaxbandit.simulation.runner import Part, Runner
+from jaxbandit.simulation.team import Team
 
 T = TypeVar("T")
 
-_FATAL = {
-    "illegal": ("chose an arm that was not on offer", ""),
-    "overflowed": (
-        "found its history or its room for pending rewards full",
-        ". A kernel agent needs a larger `pending` or, if some rewards never come, zero-after",
-    ),
-    "imprecise": (
-        "met features too large for float32 beside its ridge",
-        ". Scale the features, or raise the ridge",
-    ),
-    "invalid": ("was given a negative delay, or a regret that is not finite,", ""),
-}
 _SUSPECT = {
     "non_finite": "skipped an input that held NaN or infinity",
     "failed": "had a fit with no finite result",
@@ -69,62 +62,151 @@ def sweep(
     points: int = 500,
     workers: int | None = None,
     progress: bool = True,
+    checkpoint: str | os.PathLike | None = None,
+    checkpoint_every: float = 30,
+    local: bool = False,
 ) -> Results:
-    """Run every agent in every environment, on the GPU if there is one and else on every core.
+    """Run every agent in every environment, on all the GPUs if there are any and else all cores.
 
     Replica r is `simulate(jax.random.fold_in(jax.random.key(seed), r), ...)`. Agents and
     environments that differ only in real-valued settings share one compiled program. Regret is
     kept at up to `points` evenly spaced rounds. `workers` limits the cores.
+
+    Progress is saved in the folder `checkpoint` every `checkpoint_every` seconds, and the same call
+    resumes from it. After `jax.distributed.initialize`, all processes make the same call, share
+    the work and get all the results, unless the sweep is `local`.
     """
-    players, worlds = labelled(agents), labelled(envs)
-    if not players or not worlds:
-        raise SettingError("a sweep needs at least one agent and one environment")
-    horizon, replicas = check_whole("horizon", horizon), check_whole("replicas", replicas)
-    seed = check_whole("seed", seed, at_least=0, at_most=2**32 - 1)
-    stride = -(-horizon // check_whole("points", points))
-    workers = check_whole("workers", hardware.cores() if workers is None else workers)
-    workers = workers if lanes.on_cpu() else 1
+    with Team(local) as team:
+        players, worlds = labelled(agents), labelled(envs)
+        if not players or not worlds:
+            raise SettingError("a sweep needs at least one agent and one environment")
+        horizon, replicas = check_whole("horizon", horizon), check_whole("replicas", replicas)
+        seed = check_whole("seed", seed, at_least=0, at_most=2**32 - 1)
+        stride = -(-horizon // check_whole("points", points))
+        workers = check_whole("workers", hardware.cores() if workers is None else workers)
+        workers = max(1, workers // len(hardware.devices())) if lanes.on_cpu() else 1
+        every = check_real("checkpoint_every", checkpoint_every, at_least=0)
 
-    # Every refusal comes before the first compile.
-    everyone, jobs = list(players.values()), []
-    for e, env in enumerate(worlds.values()):
-        spec = checked_spec(everyone, env, horizon, batch)
+        # Every refusal comes before the first compile.
+        specs = [checked_spec([*players.values()], env, horizon, batch) for env in worlds.values()]
         # Worker threads would not see a caller's switch to 64 bits, so settings never use it.
-        everyone, env = jax.tree.map(_in_32_bits, (everyone, env))
-        for group in _alike(everyone):
-            jobs.append((e, env, spec, group, checked_footprint(everyone[group[0]], env, spec)))
-    results = _empty_results(list(worlds), list(players), replicas, horizon, stride)
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not progress) as bar:
-        task = bar.add_task("", total=len(worlds) * len(players) * replicas * horizon)
-        for e, env, spec, group, footprint in jobs:
-            members, name = [everyone[a] for a in group], escape(results.agents[group[0]])
-            bar.update(task, description=f"Compiling {name}")
-            began, share = time.perf_counter(), -(-len(group) * replicas // workers)
-            compiled = program.build(members[0], env, spec, stride, footprint, share)
-            footprint.require(compiled.memory)
-            results.compile_seconds[e, group] = (time.perf_counter() - began) / len(group)
-
-            bar.update(task, description=f"Running {name}")
-            began = time.perf_counter()
-            run_lanes(
-                compiled,
-                members,
-                env,
-                seed=seed,
-                replicas=replicas,
-                horizon=horizon,
-                workers=max(1, min(workers, hardware.device_memory() // compiled.memory)),
-                on_rounds=partial(bar.advance, task),
-                on_chunk=partial(_store, results, Lock(), e, np.array(group)),
+        players, worlds = (
+            {label: jax.tree.map(_in_32_bits, thing) for label, thing in things.items()}
+            for things in (players, worlds)
+        )
+        jobs = _jobs(list(players.values()), list(worlds.values()), specs)
+        board, saved = Board(list(worlds), list(players), replicas, horizon, stride), None
+        if checkpoint is not None or team.size > 1:
+            sizes = {"horizon": horizon, "batch": int(batch), "replicas": replicas, "seed": seed}
+            settings = settings_of(
+                players, worlds, **sizes, points=len(board.rounds), stride=stride
             )
-            results.run_seconds[e, group] = (time.perf_counter() - began) / len(group)
+            team.agree(settings)
+            if checkpoint is not None:
+                saved = Checkpoint(Path(checkpoint), settings, board, every)
 
+        sweeper = _Sweeper(board, team, saved, seed, stride, workers, every)
+        try:
+            sweeper.run(jobs, progress)
+        finally:
+            if saved:
+                saved.flush()
+        team.exchange(board)
+    if saved:
+        saved.tidy()
+
+    results = board.results()
     for row, (count, trouble) in product(results.summary(), _SUSPECT.items()):
         if row[count]:
             warnings.warn(f"{row['agent']} {trouble}, {row[count]:,} times", stacklevel=2)
     return results
+
+
+class _Job(NamedTuple):
+    """The agents that share a program, in one environment."""
+
+    env_index: int
+    agent_indices: list[int]
+    env: Environment
+    agents: list[Agent]
+    spec: Spec
+    footprint: Footprint
+
+
+def _jobs(agents: list[Agent], envs: list[Environment], specs: list[Spec]) -> list[_Job]:
+    jobs = []
+    for (e, env), group in product(enumerate(envs), _alike(agents)):
+        footprint = checked_footprint(agents[group[0]], env, specs[e])
+        jobs.append(_Job(e, group, env, [agents[a] for a in group], specs[e], footprint))
+    return jobs
+
+
+class _Sweeper(NamedTuple):
+    """Runs those of this process's lanes that are not yet on the board."""
+
+    board: Board
+    team: Team
+    saved: Checkpoint | None
+    seed: int
+    stride: int
+    workers: int
+    every: float
+
+    def run(self, jobs: list[_Job], progress: bool) -> None:
+        horizon, own = int(self.board.rounds[-1]), self.team.own(np.arange(len(self.board.done)))
+        done = int(self.board.done[own].sum())
+        with Progress(console=Console(stderr=True), transient=True, disable=not progress) as bar:
+            task = bar.add_task("", total=len(own) * horizon, completed=done * horizon)
+
+            def on_rounds(rounds: int) -> None:
+                bar.advance(task, rounds)
+                self.team.check()
+
+            for job in jobs:
+                self._run_job(job, partial(bar.update, task), on_rounds)
+
+    def _run_job(self, job: _Job, show: Callable, on_rounds: Callable[[int], None]) -> None:
+        board, cells = self.board, (job.env_index, job.agent_indices)
+        everything = board.lanes(*cells)
+        left = self.team.own(everything[~board.done[everything]])
+        if not len(left):
+            return
+        name = escape(board.agents[job.agent_indices[0]])
+        show(description=f"Compiling {name}")
+        began, hands = time.perf_counter(), self.team.size * self.workers * len(hardware.devices())
+        share = -(-len(everything) // hands)
+        compiled = program.build(
+            job.agents[0], job.env, job.spec, self.stride, job.footprint, share
+        )
+        job.footprint.require(compiled.memory)
+        board.seconds[0][cells] = (time.perf_counter() - began) / len(job.agents)
+
+        show(description=f"Running {name}")
+        began = time.perf_counter()
+        settings = jax.tree.map(lambda *leaves: np.stack(leaves), *job.agents)
+        env = jax.device_put(job.env, compiled.whole)
+
+        def chunk_of(lanes: np.ndarray, in_use: np.ndarray) -> program.Chunk:
+            _, agent, replica = np.unravel_index(lanes, board.shape)
+            rows = jax.tree.map(
+                lambda leaf: leaf[np.searchsorted(job.agent_indices, agent)], settings
+            )
+            return program.Chunk(np.uint32(self.seed), replica.astype(np.uint32), in_use, rows, env)
+
+        parts = self.saved.under_way(left) if self.saved else []
+        for part in parts:
+            left = np.setdiff1d(left, part.lanes)
+        workers = max(1, min(self.workers, hardware.device_memory() // compiled.memory))
+        on_pause = self.saved.save_state if self.saved else None
+        horizon = int(board.rounds[-1])
+        runner = Runner(compiled, horizon, chunk_of, on_rounds, self._finish, on_pause, self.every)
+        runner.run([*parts, Part(left)], workers)
+        board.seconds[1][cells] = (time.perf_counter() - began) / len(job.agents)
+
+    def _finish(self, lanes: np.ndarray, regret: np.ndarray, info: Info) -> None:
+        self.board.put(self.board.checked(lanes, regret, info))
+        if self.saved:
+            self.saved.save_done(lanes)
 
 
 def _in_32_bits(leaf: Any) -> np.ndarray:
@@ -139,41 +221,3 @@ def _alike(agents: list[Agent]) -> list[list[int]]:
         leaves, structure = jax.tree.flatten(agent)
         groups[structure, tuple(map(jax.typeof, leaves))].append(index)
     return list(groups.values())
-
-
-def _empty_results(
-    envs: list[str], agents: list[str], replicas: int, horizon: int, stride: int
-) -> Results:
-    cells, points = (len(envs), len(agents)), -(-horizon // stride)
-    needed = (4 * len(envs) * len(agents) + 16) * replicas * points  # with room to average
-    hardware.require_memory(needed, hardware.host_memory(), "the results", "Use fewer replicas.")
-    return Results(
-        envs,
-        agents,
-        rounds=np.minimum(stride * np.arange(1, points + 1), horizon),
-        regret=np.zeros((*cells, replicas, points), np.float32),
-        info=np.zeros((*cells, len(Info._fields)), np.int64),
-        compile_seconds=np.zeros(cells),
-        run_seconds=np.zeros(cells),
-    )
-
-
-def _store(
-    results: Results,
-    lock: Lock,
-    env: int,
-    group: np.ndarray,
-    which: np.ndarray,
-    replica: np.ndarray,
-    regret: np.ndarray,
-    info: Info,
-) -> None:
-    agent = group[which]
-    for count, (trouble, advice) in _FATAL.items():
-        for lane in np.flatnonzero(getattr(info, count)):
-            raise RunError(
-                f"{results.agents[agent[lane]]} {trouble} in replica {replica[lane]}{advice}"
-            )
-    results.regret[env, agent, replica] = np.cumsum(regret, axis=1, dtype=float)
-    with lock:
-        np.add.at(results.info[env], agent, np.stack(info, axis=1))

@@ -84,6 +84,7 @@ def test_a_negative_delay_is_an_error():
         jb.sweep(Random(), Linear(delay=Backwards()), 10, replicas=2)
 
 
+@pytest.mark.slow
 def test_works_with_float64_switched_on():
     script = """
 import jax, jaxbandit as jb

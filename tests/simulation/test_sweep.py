@@ -1,5 +1,6 @@
 import signal
 import threading
+from functools import partial
 
 import jax
 import numpy as np
@@ -14,9 +15,10 @@ from jaxbandit.simulation import hardware, program
 from jaxbandit.simulation.rollout import checked_footprint
 
 ENV = Linear(delay=Geometric(10), theta="random")
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize(("agent", "batch"), [(OTFLinTS(), 20), (BootstrapLinTS(), 1)])
+@pytest.mark.parametrize(("agent", "batch"), [(OTFLinTS(), 20), slow(BootstrapLinTS(), 1)])
 def test_a_replica_is_simulate_with_its_own_key(form, agent, batch):
     results = jb.sweep(agent, ENV, 25, batch=batch, replicas=5, seed=3, points=7)
     assert results.rounds.tolist() == [4, 8, 12, 16, 20, 24, 25]
@@ -26,6 +28,7 @@ def test_a_replica_is_simulate_with_its_own_key(form, agent, batch):
         np.testing.assert_allclose(results.regret[0, 0, replica], expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_replicas_do_not_depend_on_their_number_the_cores_or_the_chunks(form, monkeypatch):
     def regret(**sizes):
         return jb.sweep(OTFLinTS(), ENV, 50, **sizes).regret[0, 0]
@@ -61,7 +64,7 @@ def test_a_grid_of_8_settings_and_32_seeds_compiles_once(compiles):
     assert len(np.unique(again.regret[:, 0, :, -1].mean(axis=1))) == 4
 
 
-@pytest.mark.parametrize("agent", [BootstrapLinTS(), OTFLinUCB(), OTFLinTS(), Greedy()])
+@pytest.mark.parametrize("agent", [slow(BootstrapLinTS()), OTFLinUCB(), OTFLinTS(), Greedy()])
 def test_the_papers_agents_compile_to_one_cpu_kernel(agent):
     if not on_cpu():
         pytest.skip("native kernels are for CPUs")
@@ -121,6 +124,7 @@ def test_ctrl_c_stops_a_sweep_that_would_take_hours(monkeypatch):
         (lambda: jb.sweep(Greedy(), ENV, replicas=0), "replicas must be at least 1"),
         (lambda: jb.sweep(Greedy(), ENV, seed=-1), "seed must be at least 0"),
         (lambda: jb.sweep(Greedy(), ENV, replicas=10**9), "not enough memory: the results"),
+        (lambda: jb.sweep(Greedy(), ENV, checkpoint_every=-1), "checkpoint_every must be at least"),
         (lambda: jb.grid(ENV, theta="random"), "needs a list of values for theta"),
         (lambda: jb.grid(Greedy(), rigde=[1]), "no setting 'rigde'"),
         (lambda: jb.grid(Greedy(), ridge=[1, 0]), "ridge must be above 0"),

@@ -1,0 +1,70 @@
+"""A sweep's settings in a form that can be stored, and compared between runs and processes."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from types import CodeType, FunctionType
+from typing import Any
+
+import jax
+import numpy as np
+
+Settings = dict[str, Any]
+
+
+def settings_of(agents: Mapping[str, Any], envs: Mapping[str, Any], **sizes: int) -> Settings:
+    described = {
+        name: [[label, digest(_tree(thing))] for label, thing in things.items()]
+        for name, things in [("agents", agents), ("environments", envs)]
+    }
+    return {**described, **sizes}
+
+
+def digest(plain: Any) -> str:
+    return hashlib.sha256(json.dumps(plain).encode()).hexdigest()[:32]
+
+
+def differences(theirs: Settings, ours: Settings) -> str:
+    """What differs, in words. Empty if nothing does."""
+
+    def difference(name: str) -> str:
+        if not isinstance(ours[name], list):
+            return f"{name} {theirs.get(name)}, not {ours[name]}"
+        then, now = (dict(settings.get(name, [])) for settings in (theirs, ours))
+        if list(then) != list(now):
+            return f"{name} {list(then)}, not {list(now)}"
+        return "other values in " + ", ".join(label for label in now if then[label] != now[label])
+
+    return "; ".join(difference(name) for name in ours if theirs.get(name) != ours[name])
+
+
+def _tree(thing: Any) -> Any:
+    def node(structure: Any) -> Any:
+        return [_plain(structure.node_data()), [node(child) for child in structure.children()]]
+
+    leaves, structure = jax.tree.flatten(thing)
+    return [node(structure), _plain(leaves)]
+
+
+def _plain(value: Any, within: tuple[FunctionType, ...] = ()) -> Any:
+    """A leaf or a static setting as JSON, without anything that changes from run to run."""
+    if isinstance(value, np.ndarray | jax.Array):
+        data = np.ascontiguousarray(value)
+        return [data.dtype.name, value.shape, hashlib.sha256(data.view(np.uint8)).hexdigest()]
+    if isinstance(value, type):
+        return value.__name__
+    if isinstance(value, tuple | list):
+        return [_plain(item, within) for item in value]
+    if isinstance(value, frozenset):
+        return sorted(digest(_plain(item, within)) for item in value)
+    if dataclasses.is_dataclass(value):
+        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return _plain([type(value), *fields], within)
+    if isinstance(value, FunctionType) and value not in within:
+        closure = [cell.cell_contents for cell in value.__closure__ or ()]
+        return _plain([value.__code__, value.__defaults__, closure], (*within, value))
+    if isinstance(value, CodeType):
+        return _plain([value.co_code, value.co_consts, value.co_names], within)
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
