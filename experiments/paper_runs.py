@@ -1,18 +1,19 @@
-"""The runs behind `experiments.paper_claims`, each made when first needed and then kept."""
+"""The runs behind `experiments.paper_claims`, and the paired tests on them."""
 
 import re
 import sys
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 import jaxbandit as jb
+from jaxbandit.paper import figures
 from jaxbandit.simulation.labels import label_of
 
 POINTS = 20
+MARGIN = 0.1  # of the larger regret: differences inside it count as "about equal"
 
 
 class World(NamedTuple):
@@ -26,18 +27,52 @@ class World(NamedTuple):
 
 @dataclass(frozen=True)
 class Runs:
+    """Each is made when first needed, and then kept in a folder."""
+
     folder: Path
     replicas: int
+    used: set = field(default_factory=set)
 
     def regret(self, agent: jb.Agent, world: World) -> np.ndarray:
         """[replicas, POINTS]. All runs share a seed, so any two are paired."""
         name = f"{world} {label_of(agent)} {world.horizon}x{self.replicas}"
         path = self.folder / (re.sub(r"[^\w.=]+", "-", name) + ".npz")
         if not path.exists():
+            print(name, file=sys.stderr)
             self.folder.mkdir(parents=True, exist_ok=True)
-            env = jb.envs.Linear(theta=world.theta, delay=jb.envs.interchangeable(world.delay))
-            began = time.process_time()
-            sizes = {"replicas": self.replicas, "points": POINTS}
-            jb.sweep(agent, env, world.horizon, **sizes, progress=False).save(path)
-            print(f"{name}: {time.process_time() - began:.1f} CPU-s", file=sys.stderr, flush=True)
+            env = figures.world(world.delay, world.theta)
+            jb.sweep(agent, env, world.horizon, replicas=self.replicas, points=POINTS).save(path)
+        self.used.add((agent, world))
         return jb.Results.load(path).regret[0, 0].astype(float)
+
+
+class Interval(NamedTuple):
+    """Of 95%, for a mean."""
+
+    mean: float
+    radius: float
+
+    @staticmethod
+    def of(values: np.ndarray) -> "Interval":
+        return Interval(values.mean(), 1.96 * values.std(ddof=1) / len(values) ** 0.5)
+
+    def __format__(self, sign: str) -> str:
+        return f"{self.mean:{sign}.1f} ± {self.radius:.1f}"
+
+
+def holds(first: np.ndarray, relation: str, second: np.ndarray) -> bool | None:
+    """Whether `first` is "<", ">" or "≈" `second`. None if the interval allows either answer."""
+    mean, radius = Interval.of(first - second)
+    if relation == "≈":
+        slack = MARGIN * max(first.mean(), second.mean()) - abs(mean)
+    else:
+        slack = {"<": -mean, ">": mean}[relation]
+    return None if abs(slack) < radius else bool(slack > 0)
+
+
+def verdict(outcomes: list[bool | None]) -> str:
+    if all(outcomes):
+        return "Holds"
+    if any(outcomes):
+        return "In part"
+    return "Fails" if False in outcomes else "Not shown"

@@ -28,7 +28,8 @@ class Team:
     """The processes in one sweep. An error that leaves its `with` block reaches all of them."""
 
     def __init__(self, local: bool) -> None:
-        self.index, self.size = (0, 1) if local else (jax.process_index(), jax.process_count())
+        self.index: int = 0 if local else jax.process_index()
+        self.size: int = 1 if local else jax.process_count()
         if self.size > 1:
             from jax._src.distributed import global_state  # the store has no public name
 
