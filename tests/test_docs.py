@@ -28,10 +28,19 @@ def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
             assert result.exit_code == 0, result.output
 
 
-@pytest.mark.parametrize("command", [c for c in COMMANDS if not c.startswith(ON_A_LOG)])
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(command, marks=[pytest.mark.slow] * command.startswith("reproduce"))
+        for command in COMMANDS
+        if not command.startswith(ON_A_LOG)
+    ],
+)
 def test_commands_run_when_shortened(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shorter = " --horizon 20 --replicas 2" if command.startswith("run") else ""
+    if command.startswith("reproduce"):
+        shorter = " --horizon 20 --replicas 2 --figure 6"
     result = CliRunner().invoke(app, (command + shorter).split())
     assert result.exit_code == 0, result.output
 

@@ -76,15 +76,20 @@ def checked_spec(agents: list[Agent], env: Environment, horizon: int, batch: int
     return env.spec(horizon, batch)
 
 
-def checked_footprint(agent: Agent, env: Environment, spec: Spec) -> Footprint:
-    """Measure a run from its shapes alone, and refuse it if one replica cannot fit."""
+def checked_footprint(
+    agent: Agent, env: Environment, spec: Spec, in_place: bool = False
+) -> Footprint:
+    """Measure a run from its shapes alone, and refuse it if one replica cannot fit.
+
+    A run that is advanced `in_place` holds its world only once.
+    """
 
     def parts(agent: Agent, env: Environment) -> tuple:
         run = begin(jax.random.key(0), agent, env, spec)
         return run.world, run.agent, env.observe(jax.random.key(0), run.world)
 
     footprint = Footprint(*map(hardware.size_of, jax.eval_shape(parts, agent, env)))
-    footprint.require(footprint.peak)
+    footprint.require(footprint.peak - in_place * footprint.world)
     return footprint
 
 

@@ -136,7 +136,7 @@ class _Job(NamedTuple):
 def _jobs(agents: list[Agent], envs: list[Environment], specs: list[Spec]) -> list[_Job]:
     jobs = []
     for (e, env), group in product(enumerate(envs), _alike(agents)):
-        footprint = checked_footprint(agents[group[0]], env, specs[e])
+        footprint = checked_footprint(agents[group[0]], env, specs[e], in_place=True)
         jobs.append(_Job(e, group, env, [agents[a] for a in group], specs[e], footprint))
     return jobs
 
