@@ -2,6 +2,7 @@
 
 import typer
 
+from jaxbandit.cli.allocate import allocate
 from jaxbandit.cli.fit import fit
 from jaxbandit.cli.listing import list_names
 from jaxbandit.cli.reproduce import reproduce
@@ -16,4 +17,5 @@ app = typer.Typer(
 app.command()(run)
 app.command()(fit)
 app.command()(reproduce)
+app.command()(allocate)
 app.command("list")(list_names)
