@@ -114,11 +114,14 @@ def _settings(thing: Any) -> Any:
     return {"name": name_of(type(thing)), **{k: _settings(v) for k, v in vars(thing).items()}}
 
 
-def _draw(study: Study, results: Results, title: str, path: Path) -> None:
-    dashes = {
+def _dashes(study: Study) -> dict[str, Any]:
+    return {
         label: _DASHES_BY_PRIOR.get(getattr(agent, "n_prior", 0)) or _DASHES_BY_M[agent.m]
         for label, agent in labelled(study.agents).items()
     }
-    figure = plots.regret(results, dashes)
+
+
+def _draw(study: Study, results: Results, title: str, path: Path) -> None:
+    figure = plots.regret(results, _dashes(study))
     figure.suptitle(title)
     figure.savefig(path)

@@ -5,6 +5,7 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit import envs
+from jaxbandit.simulation.labels import label_of
 
 DRAWS = 100_000
 TICKS = np.unique(np.geomspace(1, 1e6, 200).astype(int)) - 1
@@ -59,3 +60,22 @@ def test_criteo_matches_the_published_quantiles(reference):
 def test_bad_laws_are_named(make, message):
     with pytest.raises(jb.SettingError, match=message):
         make()
+
+
+def test_interchangeable_laws_draw_the_same_from_one_program():
+    key, traces = jax.random.key(0), []
+
+    @jax.jit
+    def draw(law):
+        traces.append(law)
+        return law.sample(key, 50), envs.delays.durations(law, key, 50)
+
+    for law in [envs.Geometric(9), envs.Uniform(3, 40), envs.Weibull(5, 2), envs.Criteo()]:
+        ticks, durations = draw(envs.interchangeable(law))
+        own = jax.jit(envs.delays.durations, static_argnums=2)(law, key, 50)
+        np.testing.assert_allclose(durations, own, rtol=1e-5)
+        np.testing.assert_array_equal(ticks, np.floor(durations))
+    assert len(traces) == 1
+    assert label_of(envs.interchangeable(envs.Student(1, 5))) == "student:1,5"
+    with pytest.raises(jb.SettingError, match="only these laws are interchangeable"):
+        envs.interchangeable(envs.Empirical([1]))
