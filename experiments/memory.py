@@ -16,7 +16,7 @@ import jaxbandit as jb
 
 def wide(folder: str) -> jb.Results:
     env = jb.envs.Linear(delay=jb.envs.Geometric(100))
-    return jb.sweep(jb.agents.Greedy(), env, 3000, replicas=100_000, checkpoint=folder)
+    return jb.sweep(jb.agents.Greedy(), env, 1000, replicas=100_000, checkpoint=folder)
 
 
 def long(folder: str, window: int | None = None) -> jb.Results:
@@ -50,7 +50,7 @@ def main(with_wide: bool = True) -> None:
         launch("the same, resumed after a kill", long, f"{folder}/killed").join()
         launch("the same, with a window of 500", long, f"{folder}/window", 500).join()
         if with_wide:
-            launch("Greedy, 100,000 replicas of 3,000 rounds", wide, f"{folder}/wide").join()
+            launch("Greedy, 100,000 replicas of 1,000 rounds", wide, f"{folder}/wide").join()
 
 
 if __name__ == "__main__":

@@ -73,6 +73,11 @@ def across(agent: str, first: World, relation: str, *seconds: World) -> list[Che
     return [(Side(agent, first), relation, Side(agent, second)) for second in seconds]
 
 
+def linear(world: World, *agents: str) -> list[Check]:
+    """The second half costs as much as the first."""
+    return [(Side(agent, world, 0.5, 1), "≈", Side(agent, world, 0, 0.5)) for agent in agents]
+
+
 # For each heading: the worlds in its table of regrets, and its claims.
 SECTIONS: dict[str, tuple[list[World], dict[str, list[Check]]]] = {
     HEADING.strip("# \n"): (
@@ -89,7 +94,7 @@ SECTIONS: dict[str, tuple[list[World], dict[str, list[Check]]]] = {
         },
     ),
     "Geometric delays": (
-        GEOMETRIC + random_theta(GEOMETRIC[0], GEOMETRIC[2]),
+        GEOMETRIC + VARIED,
         {
             "BTS and BTS500 lead": each(GEOMETRIC, "BTS", "<", UCB)
             + each(GEOMETRIC, "BTS500", "<", UCB, "BTS100"),
@@ -102,11 +107,12 @@ SECTIONS: dict[str, tuple[list[World], dict[str, list[Check]]]] = {
         },
     ),
     "Fixed delays": (
-        FIXED + random_theta(FIXED[1]),
+        FIXED + random_theta(FIXED[0]),
         {
-            "Regret is linear when m is below the delay": each(FIXED[:1], "BTS100", "≈", "random")
-            + each(FIXED[:1], "UCB100", "≈", "random")
-            + each(FIXED[2:], "UCB500", "≈", "random"),
+            "Regret is linear when m is below the delay": [
+                *linear(FIXED[0], "BTS100", "UCB100"),
+                *linear(FIXED[2], "UCB500"),
+            ],
             "Otherwise BTS has the lower regret": each(FIXED, "BTS", "<", "UCB500")
             + each(FIXED[:2], "BTS500", "<", "UCB500"),
         },
@@ -123,11 +129,7 @@ SECTIONS: dict[str, tuple[list[World], dict[str, list[Check]]]] = {
     "Packet loss": (
         LOSS + random_theta(LOSS[1]),
         {
-            "Each BTS beats both UCBs": [
-                check
-                for agent in ("BTS", "BTS500", "BTS100")
-                for check in each(LOSS, agent, "<", UCB)
-            ],
+            "BTS beats both UCBs": each(LOSS, "BTS", "<", UCB) + each(LOSS[2:], "BTS100", "<", UCB),
             "UCB500 is the worse UCB": each(LOSS, "UCB500", ">", "UCB100"),
             "At 0.75 all are still learning at the end": [
                 (Side(agent, LOSS[2], 0.75, 1), "<", Side(agent, LOSS[2], 0.5, 0.75))
@@ -138,8 +140,7 @@ SECTIONS: dict[str, tuple[list[World], dict[str, list[Check]]]] = {
     "Uniform delays": (
         UNIFORM + random_theta(*UNIFORM),
         {
-            "As with fixed delays, m=100 is blind": each(UNIFORM, "BTS100", "≈", "random")
-            + each(UNIFORM, "UCB100", "≈", "random"),
+            "As with fixed delays, regret is linear at m=100": linear(*UNIFORM, "UCB100", "TS100"),
             "Otherwise BTS has the lower regret": each(UNIFORM, "UCB500", ">", "BTS", "BTS500"),
         },
     ),

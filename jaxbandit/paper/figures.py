@@ -81,7 +81,7 @@ FIGURES = {
         {f"scale {scale}": world(delays.Student(1, scale)) for scale in (1, 100, 500)},
     ),
     8: Study(
-        "The size of the artificial history",
+        "Artificial rows (n_prior is 10 unless named)",
         [
             *(BootstrapLinTS(m=500, n_prior=rows) for rows in (1, 10, 100, 1000)),
             OTFLinUCB(m=500),
