@@ -1,6 +1,7 @@
 """The runs behind `experiments.paper_claims`, and the paired tests on them."""
 
 import re
+import shutil
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,9 +40,10 @@ class Runs:
         path = self.folder / (re.sub(r"[^\w.=]+", "-", name) + ".npz")
         if not path.exists():
             print(name, file=sys.stderr)
-            self.folder.mkdir(parents=True, exist_ok=True)
-            env = figures.world(world.delay, world.theta)
-            jb.sweep(agent, env, world.horizon, replicas=self.replicas, points=POINTS).save(path)
+            env, progress = figures.world(world.delay, world.theta), path.with_suffix("")
+            sizes = {"replicas": self.replicas, "points": POINTS}
+            jb.sweep(agent, env, world.horizon, **sizes, checkpoint=progress).save(path)
+            shutil.rmtree(progress)
         self.used.add((agent, world))
         return jb.Results.load(path).regret[0, 0].astype(float)
 
