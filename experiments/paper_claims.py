@@ -1,6 +1,7 @@
 """Tests the claims of Gigli & Stella's section 4: python -m experiments.paper_claims
 
 It rewrites docs/paper.md from the heading below on. Delete the folder of runs to measure anew.
+With --no-make it reports only the runs that are in that folder.
 """
 
 from collections.abc import Iterator
@@ -83,8 +84,12 @@ SECTIONS: dict[str, tuple[list[World], dict[str, list[Check]]]] = {
     HEADING.strip("# \n"): (
         [],
         {
-            "BTS is among the best everywhere": each(ALL, "BTS", "<", UCB + TS),
-            "OTFLinTS is among the worst everywhere": each(ALL, TS, ">", UCB),
+            "BTS is among the best everywhere: tested as ahead of all four OTF agents": each(
+                ALL, "BTS", "<", UCB + TS
+            ),
+            "OTFLinTS is among the worst everywhere: tested as behind OTFLinUCB": each(
+                ALL, TS, ">", UCB
+            ),
             "Censoring costs BTS, where a tenth of the delays or more exceed 500": each(
                 SLOW, "BTS500", ">", "BTS"
             ),
@@ -207,13 +212,16 @@ def claim_row(runs: Runs, claim: str, checks: list[Check]) -> list[str]:
         first, last = (round(share * side.world.horizon) for share in side[2:])
         return f"{side.world}" + ("" if side[2:] == (0, 1) else f", rounds {first}-{last}")
 
-    found = []
+    found, missing = [], []
     for left, relation, right in checks:
         (name, first), (other, second) = measured(runs, left), measured(runs, right)
         test = f"{where(left)}: {name} {relation} {other}"
         if name == other:
             test = f"{name}: {where(left)} {relation} {where(right)}"
         outcome, gap = holds(first, relation, second), Interval.of(first - second)
+        if np.isnan(gap.mean):
+            missing.append(f"{test}, {gap}")
+            continue
         found.append((outcome, abs(gap.mean), f"{test}, {gap:+}{_MARKS[outcome]}"))
     lines = [line for *_, line in found]
     if len(found) > _MOST_SHOWN:
@@ -222,7 +230,12 @@ def claim_row(runs: Runs, claim: str, checks: list[Check]) -> list[str]:
             f"{len(passed)} of {len(found)} hold; the narrowest is {line}" for _, line in passed[:1]
         ]
         lines += [line for outcome, _, line in found if not outcome]
-    return [claim, verdict([outcome for outcome, *_ in found]), "<br>".join(lines)]
+    judged = verdict([outcome for outcome, *_ in found])
+    return [
+        claim,
+        judged + (", as far as run" if found and missing else ""),
+        "<br>".join(lines + missing),
+    ]
 
 
 def regret_rows(runs: Runs, worlds: list[World]) -> Iterator[list[str]]:
@@ -261,10 +274,13 @@ def report(runs: Runs) -> str:
 
 
 def main(
-    replicas: int = 200, runs: Path = Path("results/claims"), page: Path = Path("docs/paper.md")
+    replicas: int = 200,
+    runs: Path = Path("results/claims"),
+    page: Path = Path("docs/paper.md"),
+    make: bool = True,
 ) -> None:
     introduction = page.read_text("utf-8").partition(HEADING)[0]
-    page.write_text(introduction + report(Runs(runs, replicas)), "utf-8")
+    page.write_text(introduction + report(Runs(runs, replicas, make)), "utf-8")
 
 
 if __name__ == "__main__":

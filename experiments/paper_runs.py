@@ -32,19 +32,22 @@ class Runs:
 
     folder: Path
     replicas: int
+    make: bool = True  # or else give NaN for a run that is not there
     used: set = field(default_factory=set)
 
     def regret(self, agent: jb.Agent, world: World) -> np.ndarray:
         """[replicas, POINTS]. All runs share a seed, so any two are paired."""
         name = f"{world} {label_of(agent)} {world.horizon}x{self.replicas}"
         path = self.folder / (re.sub(r"[^\w.=]+", "-", name) + ".npz")
+        self.used.add((agent, world))
         if not path.exists():
+            if not self.make:
+                return np.full((self.replicas, POINTS), np.nan)
             print(name, file=sys.stderr)
             env, progress = figures.world(world.delay, world.theta), path.with_suffix("")
             sizes = {"replicas": self.replicas, "points": POINTS}
             jb.sweep(agent, env, world.horizon, **sizes, checkpoint=progress).save(path)
             shutil.rmtree(progress)
-        self.used.add((agent, world))
         return jb.Results.load(path).regret[0, 0].astype(float)
 
 
@@ -59,7 +62,7 @@ class Interval(NamedTuple):
         return Interval(values.mean(), 1.96 * values.std(ddof=1) / len(values) ** 0.5)
 
     def __format__(self, sign: str) -> str:
-        return f"{self.mean:{sign}.1f} ± {self.radius:.1f}"
+        return "not run" if np.isnan(self.mean) else f"{self.mean:{sign}.1f} ± {self.radius:.1f}"
 
 
 def holds(first: np.ndarray, relation: str, second: np.ndarray) -> bool | None:
@@ -73,6 +76,8 @@ def holds(first: np.ndarray, relation: str, second: np.ndarray) -> bool | None:
 
 
 def verdict(outcomes: list[bool | None]) -> str:
+    if not outcomes:
+        return "Not run"
     if all(outcomes):
         return "Holds"
     if any(outcomes):
