@@ -29,7 +29,7 @@ def cores() -> int:
 
 def devices() -> tuple[Any, ...]:
     """All of this process's devices, unless `jax.default_device` names one."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    chosen = jax.config.jax_default_device
     if chosen is None or isinstance(chosen, str):
         return tuple(jax.local_devices(backend=chosen))
     return (chosen,)
