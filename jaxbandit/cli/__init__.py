@@ -5,6 +5,7 @@ import typer
 from jaxbandit.cli.allocate import allocate
 from jaxbandit.cli.fit import fit
 from jaxbandit.cli.listing import list_names
+from jaxbandit.cli.reproduce import reproduce
 from jaxbandit.cli.run import run
 
 app = typer.Typer(
@@ -15,5 +16,6 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(fit)
+app.command()(reproduce)
 app.command()(allocate)
 app.command("list")(list_names)

@@ -1,0 +1,56 @@
+"""Arrays under a JSON header, in a versioned .npz file that is written whole or not at all."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxbandit.core.settings import SettingError
+
+VERSIONS = {"results": 1, "checkpoint": 1}
+
+
+def write(path: Path, kind: str, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
+    text = json.dumps({"kind": kind, "version": VERSIONS[kind], **header})
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(
+    path: Path, kind: str, only: list[str] | None = None
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with opened(path, kind) as (header, arrays):
+        return header, {name: arrays[name] for name in only or arrays if name != "header"}
+
+
+@contextmanager
+def opened(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Mapping[str, np.ndarray]]]:
+    """The header, and the arrays, each of which is read when asked for."""
+    with path.open("rb") as file:
+        try:
+            arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            header = json.loads(arrays["header"].tobytes())
+            if header["kind"] != kind:
+                raise SettingError(f"{path} is a {header['kind']} file, not a {kind} file")
+            if header["version"] > VERSIONS[kind]:
+                raise SettingError(
+                    f"{path} has format {header['version']}, and this jaxbandit reads up to "
+                    f"{VERSIONS[kind]}: upgrade it"
+                )
+            yield header, arrays
+        except (SettingError, MemoryError):
+            raise
+        except Exception as error:  # zipfile, NumPy and JSON each have their own
+            raise SettingError(f"{path} is damaged, or is no {kind} file: {error}") from None
