@@ -22,7 +22,7 @@ def test_each_layer_imports_only_from_those_below_it():
         (path.relative_to(PACKAGE).parts[0], name[1])
         for path in PACKAGE.glob("*/**/*.py")
         for name in imports_of(path)
-        if name[0] == "jaxbandit"
+        if name[0] == "jaxbandit" and name[1:]
     }
     assert {layer for layer, _ in pairs} == set(LEVELS)
     assert [(a, b) for a, b in pairs if a != b and LEVELS[a] <= LEVELS[b]] == []
@@ -30,7 +30,9 @@ def test_each_layer_imports_only_from_those_below_it():
 
 def test_importing_starts_no_device_and_loads_no_plotting_library():
     script = """
-import sys, jax, jaxbandit.cli
+import sys, jaxbandit.cli
+assert "jax" not in sys.modules
+import jax, jaxbandit.agents, jaxbandit.envs, jaxbandit.simulation.sweep
 assert not {"matplotlib", "pandas", "duckdb"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 2)  # refused once a device has started
 """

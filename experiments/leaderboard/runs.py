@@ -13,6 +13,7 @@ from experiments.leaderboard.suite import SEED, World
 from jaxbandit.cli.specs import parse
 
 FOLDER = Path("results/leaderboard")
+_FAR_BEHIND = ("d-ts", "delayed-ucb", "patient-bandits", "partial-likelihood-ts")
 _SCREEN = 24  # replicas on which a rival's settings are narrowed down to two
 
 
@@ -38,6 +39,8 @@ def curves(world: World, spec: str, replicas: int | None = None) -> np.ndarray:
 
 def best(world: World, specs: list[str]) -> np.ndarray:
     """Each replica's final regret, under the setting that did best in hindsight."""
+    if specs[0].partition(":")[0] in _FAR_BEHIND:
+        world = world._replace(replicas=min(world.replicas, 100))
     if len(specs) > 2:
         screened = sorted((curves(world, spec, _SCREEN)[:, -1].mean(), spec) for spec in specs)
         specs = [spec for regret, spec in screened[:2] if regret < 1.25 * screened[0][0]]

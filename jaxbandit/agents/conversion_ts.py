@@ -1,5 +1,7 @@
 """ConversionTS, the agent to use."""
 
+from dataclasses import KW_ONLY
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -18,6 +20,7 @@ _FORGOTTEN = 0.9  # at each refit that still finds the change
 class ConversionTS(RateTS):
     """Thompson sampling that learns rates and delays together, at a flat cost per decision."""
 
+    _: KW_ONLY
     alarm: float = real(4.0, above=0)
     """Forget the decisions from before a change of this many standard errors."""
 

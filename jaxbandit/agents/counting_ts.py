@@ -24,18 +24,13 @@ class NaiveTS(RateTS):
 
 
 @pytree
-class _Wait:
-    """Apart, so that these settings come first."""
+class WaitTS(RateTS):
+    """Thompson sampling that counts a decision only once it has waited a set time."""
 
     ticks: int = whole(7, at_least=0)
     """The wait."""
     late: str = one_of("ignore", "count")
     """What to do with a conversion that takes longer."""
-
-
-@pytree
-class WaitTS(RateTS, _Wait):
-    """Thompson sampling that counts a decision only once it has waited a set time."""
 
     def init(self, key: Array, spec: Spec) -> State:
         window = least(spec.window, self.ticks if self.late == "ignore" else None)

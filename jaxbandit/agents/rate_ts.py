@@ -1,5 +1,6 @@
 """Thompson sampling on the regression in `models/cohort_rates.py`, whatever counts as evidence."""
 
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -27,6 +28,7 @@ class Belief(NamedTuple):
 class RateTS(CohortAgent):
     """The settings, prior and draws that ConversionTS, NaiveTS and WaitTS share."""
 
+    _: KW_ONLY
     exploration: float = real(0.75, at_least=0)
     """Draws are spread this many times as wide as the posterior."""
     floor: float = real(0.03, at_least=0)

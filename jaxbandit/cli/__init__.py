@@ -1,4 +1,4 @@
-"""The `jaxbandit` command."""
+"""The `jaxbandit` command. Each one loads JAX only when it runs, so that `--help` is quick."""
 
 import typer
 
@@ -16,6 +16,6 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(fit)
-app.command()(reproduce)
 app.command()(allocate)
+app.command()(reproduce)
 app.command("list")(list_names)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxbandit import logs
+import jaxbandit as jb
 from jaxbandit.cli.log_options import AsJson, Level, LogFile, reads_a_log
 from jaxbandit.cli.mistakes import mistakes_as_messages
 from jaxbandit.cli.output import log_facts, records
@@ -28,7 +28,7 @@ def allocate(
     """Split the next traffic among a log's arms, by conversion-ts."""
     with mistakes_as_messages():
         log = file.read(by=arm)
-        split = logs.allocate(log, among=among or None, half_life=half_life, level=level)
+        split = jb.logs.allocate(log, among=among or None, half_life=half_life, level=level)
     if as_json:
         typer.echo(repr(log), err=True)
         typer.echo(json.dumps({**log_facts(log), "level": level, "arms": records(split.arms)}))

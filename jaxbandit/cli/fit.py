@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxbandit import logs, plots
+import jaxbandit as jb
 from jaxbandit.cli.log_options import AsJson, Level, LogFile, reads_a_log
 from jaxbandit.cli.mistakes import mistakes_as_messages, require_writable
 from jaxbandit.cli.output import log_facts, records, write_csv
-from jaxbandit.core.settings import SettingError
 
 if TYPE_CHECKING:
     from jaxbandit.logs import Report
@@ -42,7 +41,7 @@ def fit(
         if out:
             require_writable(out)
         log = file.read(by=by, features=_names(features), categorical=_names(categorical))
-        report = logs.fit(log, backtest=backtest, level=level)
+        report = jb.logs.fit(log, backtest=backtest, level=level)
         if as_json:
             typer.echo(repr(log), err=True)
         typer.echo(json.dumps(_summary(report)) if as_json else repr(report))
@@ -85,10 +84,10 @@ def _save(report: "Report", folder: Path, inputs: list[Path | None]) -> list[str
         "effects.csv": report.effects,
         "backtest.csv": report.backtest,
     }
-    figures = {"delays.png": plots.delays} | ({"cohorts.png": plots.cohorts} if dated else {})
+    figures = {"delays.png": jb.plots.delays} | ({"cohorts.png": jb.plots.cohorts} if dated else {})
     for path in (folder / name for name in tables):
         if path.exists() and any(given and path.samefile(given.expanduser()) for given in inputs):
-            raise SettingError(f"saving would overwrite the log {path}: give another --out")
+            raise jb.SettingError(f"saving would overwrite the log {path}: give another --out")
 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "summary.json").write_text(json.dumps(_summary(report), indent=2) + "\n")

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from jaxbandit.cli.specs import KINDS, usage_of
-
 
 def list_names(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Show the agents, environments and delay laws, with their settings and defaults."""
+    from jaxbandit.cli.specs import KINDS, usage_of
+
     listing = {
         f"{kind}s": [
             {"name": name, "spec": usage_of(cls), "summary": (cls.__doc__ or "").partition("\n")[0]}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxbandit import logs
+import jaxbandit as jb
 
 if TYPE_CHECKING:
     from jaxbandit.logs import ConversionLog
@@ -65,7 +65,7 @@ class LogFile:
     )
 
     def read(self, **more: Any) -> "ConversionLog":
-        return logs.read(**asdict(self), **more)
+        return jb.logs.read(**asdict(self), **more)
 
 
 def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from jaxbandit.core.settings import RunError, SettingError
+import jaxbandit as jb
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def mistakes_as_messages() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: typer.echo(f"Warning: {message}", err=True)
             yield
-    except (SettingError, RunError, OSError) as error:
+    except (jb.SettingError, jb.RunError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(2) from error
 
@@ -28,4 +28,4 @@ def require_writable(folder: Path) -> None:
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise SettingError(f"cannot write to {folder}: {error.strerror}") from error
+        raise jb.SettingError(f"cannot write to {folder}: {error.strerror}") from error

@@ -1,4 +1,4 @@
-"""Tables as JSON and as CSV."""
+"""Tables as text, JSON and CSV."""
 
 import math
 from pathlib import Path
@@ -11,6 +11,11 @@ if TYPE_CHECKING:
 
 _FORMAT_VERSION = 1  # of the JSON, and of the tables that are saved beside it
 _MOST_NAMED = 100  # rejected rows
+
+
+def estimate(row: dict[str, Any], name: str) -> str:
+    mean, se = row[f"{name}_mean"], row[f"{name}_se"]
+    return f"{mean:,.1f}" + ("" if se is None else f" ± {se:,.1f}")
 
 
 def log_facts(log: "ConversionLog") -> dict[str, Any]:

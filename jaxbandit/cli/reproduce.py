@@ -9,9 +9,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from jaxbandit import paper
 from jaxbandit.cli.mistakes import mistakes_as_messages, require_writable
-from jaxbandit.cli.run import estimate
+from jaxbandit.cli.output import estimate
 
 
 def reproduce(
@@ -29,6 +28,8 @@ def reproduce(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Make the figures of Gigli & Stella (2024), with their numbers and a record of the run."""
+    from jaxbandit import paper
+
     with mistakes_as_messages():
         require_writable(out)
         figures = figure or paper.FIGURES

@@ -13,14 +13,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from jaxbandit import plots
+import jaxbandit as jb
 from jaxbandit.cli.mistakes import mistakes_as_messages, require_writable
-from jaxbandit.cli.specs import parse
-from jaxbandit.core.records import Spec
-from jaxbandit.simulation.hardware import device_name
-from jaxbandit.simulation.labels import distinct
-from jaxbandit.simulation.results import Results
-from jaxbandit.simulation.sweep import sweep
+from jaxbandit.cli.output import estimate
 
 _FOR_VALUES = ["kernel-minmax", "kernel-minavg", "kernel-ucb", "greedy", "random"]
 _FOR_FEATURES = [
@@ -57,6 +52,10 @@ def run(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Compare agents in a simulated world. `jaxbandit list` shows what a SPEC can be."""
+    from jaxbandit.cli.specs import parse
+    from jaxbandit.simulation.hardware import device_name
+    from jaxbandit.simulation.labels import distinct
+
     sizes = {"horizon": horizon, "batch": batch, "replicas": replicas, "seed": seed}
     title = f"{env}, {delay} delays" + ("" if window is None else f", window {window}")
     with mistakes_as_messages():
@@ -65,7 +64,7 @@ def run(
         specs = agent or _suited_to(world.spec(1, 1))
         agents = dict(zip(distinct(specs), (parse("agent", spec) for spec in specs), strict=True))
         require_writable(out or Path("results"))
-        results = sweep(agents, {title: world}, checkpoint=checkpoint, **sizes)  # type: ignore[arg-type]
+        results = jb.sweep(agents, {title: world}, checkpoint=checkpoint, **sizes)  # type: ignore[arg-type]
 
         settings = {"env": env, "delay": delay, "window": window, **sizes, "device": device_name()}
         report = {"format_version": _FORMAT_VERSION, **settings, "results": _rows(results)}
@@ -77,13 +76,13 @@ def run(
     typer.echo(f"Saved regret.png, regret.csv and summary.json in {folder}", err=True)
 
 
-def _suited_to(spec: Spec) -> list[str]:
+def _suited_to(spec: "jb.Spec") -> list[str]:
     if spec.rewards != "conversions":
         return _FOR_VALUES
     return _FOR_FEATURES if spec.arm_dim else _FOR_ARMS
 
 
-def _rows(results: Results) -> list[dict[str, Any]]:
+def _rows(results: "jb.Results") -> list[dict[str, Any]]:
     """The summary with each agent's paired gap to the best. JSON has no NaN, so that is None."""
     rows = results.summary()
     best = min(rows, key=lambda row: row["regret_mean"])["agent"]
@@ -92,11 +91,6 @@ def _rows(results: Results) -> list[dict[str, Any]]:
         row.update(gap_mean=float(gap.mean[-1]), gap_se=float(gap.se[-1]))
         row.update({key: None for key in ("regret_se", "gap_se") if math.isnan(row[key])})
     return rows
-
-
-def estimate(row: dict[str, Any], name: str) -> str:
-    mean, se = row[f"{name}_mean"], row[f"{name}_se"]
-    return f"{mean:,.1f}" + ("" if se is None else f" ± {se:,.1f}")
 
 
 def _table(report: dict[str, Any], title: str) -> Table:
@@ -117,7 +111,7 @@ def _table(report: dict[str, Any], title: str) -> Table:
     return table
 
 
-def _save(results: Results, report: dict[str, Any], out: Path | None) -> Path:
+def _save(results: "jb.Results", report: dict[str, Any], out: Path | None) -> Path:
     folder = out or Path("results", f"{datetime.now():%Y%m%d-%H%M%S-%f}")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "summary.json").write_text(json.dumps(report, indent=2) + "\n")
@@ -126,5 +120,5 @@ def _save(results: Results, report: dict[str, Any], out: Path | None) -> Path:
         writer = csv.DictWriter(file, rows[0].keys())
         writer.writeheader()
         writer.writerows(rows)
-    plots.regret(results).savefig(folder / "regret.png")
+    jb.plots.regret(results).savefig(folder / "regret.png")
     return folder

@@ -9,7 +9,7 @@ from typing import Any
 from jaxbandit import agents, envs
 from jaxbandit.core.settings import SettingError
 from jaxbandit.logs import read_delays, read_table
-from jaxbandit.simulation.labels import default_of, name_of, spell
+from jaxbandit.simulation.labels import default_of, fields_of, name_of, spell
 
 
 def _classes(module: ModuleType, method: str) -> dict[str, type]:
@@ -30,7 +30,7 @@ def settings_of(cls: type) -> list[dataclasses.Field]:
     taken: tuple[str, ...] = _OWN_OPTIONS if cls in KINDS["environment"].values() else ()
     if cls is envs.Dataset:
         taken += ("features", "labels", "arms")  # which come from its file
-    return [field for field in dataclasses.fields(cls) if field.name not in taken]
+    return [field for field in fields_of(cls) if field.name not in taken]
 
 
 def usage_of(cls: type) -> str:

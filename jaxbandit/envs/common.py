@@ -1,13 +1,35 @@
 """Parts that the worlds with a feature vector for each arm share."""
 
+from dataclasses import KW_ONLY, field
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit.core import draws
+from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Spec
-from jaxbandit.core.settings import SettingError
+from jaxbandit.core.settings import SettingError, real, whole
+from jaxbandit.envs.delays import Criteo, Delay
+
+
+@pytree
+class FreshArms:
+    """A world in which each request has `arms` new arms, of `dim` features each."""
+
+    _: KW_ONLY
+    available: float = real(1.0, above=0, at_most=1)
+    """The chance that an arm is on offer. At least one always is."""
+    delay: Delay = field(default_factory=Criteo)
+    """The law of the delays."""
+    window: int | None = whole(None, at_least=0)
+    """Rewards later than this are never shown."""
+
+    def __post_init__(self) -> None:
+        check_delay(self)
+
+    def spec(self, horizon: int, batch: int) -> Spec:
+        return spec_of(self, horizon, batch)
 
 
 def check_delay(env: Any) -> None:

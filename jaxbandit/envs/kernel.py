@@ -1,6 +1,6 @@
 """A world of smooth, non-linear, noisy rewards that all arrive."""
 
-from dataclasses import field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from jax import Array, lax
@@ -11,7 +11,6 @@ from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Feedback, Spec, Truth
 from jaxbandit.core.settings import real, whole
 from jaxbandit.envs import common
-from jaxbandit.envs.delays import Criteo, Delay
 from jaxbandit.envs.mailbox import Mailbox
 from jaxbandit.models import RBF
 
@@ -25,7 +24,7 @@ class State(NamedTuple):
 
 
 @pytree
-class Kernel:
+class Kernel(common.FreshArms):
     """Each request has new uniform arms, which earn a random RBF function of norm 1 plus noise."""
 
     dim: int = whole(3)
@@ -36,18 +35,9 @@ class Kernel:
     """Of the function's kernel."""
     noise: float = real(0.1, at_least=0)
     """The standard deviation of a reward."""
-    available: float = real(1.0, above=0, at_most=1)
-    """The chance that an arm is on offer. At least one always is."""
-    delay: Delay = field(default_factory=Criteo)
-    """The law of the delays."""
-    window: int | None = whole(None, at_least=0)
-    """Rewards later than this are never shown."""
-
-    def __post_init__(self) -> None:
-        common.check_delay(self)
 
     def spec(self, horizon: int, batch: int) -> Spec:
-        return replace(common.spec_of(self, horizon, batch), rewards="values")
+        return replace(super().spec(horizon, batch), rewards="values")
 
     def init(self, key: Array, spec: Spec) -> State:
         centre_key, weight_key = draws.split(key)

@@ -1,6 +1,5 @@
 """The linear world of Vernade et al. (2020) and Gigli & Stella (2024)."""
 
-from dataclasses import field
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -10,9 +9,8 @@ from jaxbandit.core import draws
 from jaxbandit.core.linalg import dot
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Feedback, Spec, Truth
-from jaxbandit.core.settings import one_of, real, whole
+from jaxbandit.core.settings import one_of, whole
 from jaxbandit.envs import common
-from jaxbandit.envs.delays import Criteo, Delay
 from jaxbandit.envs.mailbox import Mailbox
 
 
@@ -22,7 +20,7 @@ class State(NamedTuple):
 
 
 @pytree
-class Linear:
+class Linear(common.FreshArms):
     """Each request has new arms x, uniform and then normalised, that convert at rate x . theta."""
 
     dim: int = whole(5)
@@ -31,18 +29,6 @@ class Linear:
     """Arms in each request."""
     theta: str = one_of("fixed", "random")
     """Equal components, or a new positive unit vector for each replica."""
-    available: float = real(1.0, above=0, at_most=1)
-    """The chance that an arm is on offer. At least one always is."""
-    delay: Delay = field(default_factory=Criteo)
-    """The law of the delays."""
-    window: int | None = whole(None, at_least=0)
-    """Conversions later than this are never shown."""
-
-    def __post_init__(self) -> None:
-        common.check_delay(self)
-
-    def spec(self, horizon: int, batch: int) -> Spec:
-        return common.spec_of(self, horizon, batch)
 
     def init(self, key: Array, spec: Spec) -> State:
         theta = jnp.ones(self.dim, jnp.float32)

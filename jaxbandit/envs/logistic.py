@@ -1,6 +1,5 @@
 """A world of low rates, in which delays can depend on the context."""
 
-from dataclasses import field
 from typing import NamedTuple
 
 import jax
@@ -13,7 +12,7 @@ from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Feedback, Spec, Truth
 from jaxbandit.core.settings import real, whole
 from jaxbandit.envs import common
-from jaxbandit.envs.delays import NEVER, Criteo, Delay
+from jaxbandit.envs.delays import NEVER
 from jaxbandit.envs.mailbox import Mailbox
 
 _TABLE = 4096
@@ -27,7 +26,7 @@ class State(NamedTuple):
 
 
 @pytree
-class Logistic:
+class Logistic(common.FreshArms):
     """Each request has new arms x, standard normal, whose logit is logit(rate) + x . theta.
 
     Delays that depend on x are drawn from a table of the law's own draws, so that the chance of
@@ -44,18 +43,6 @@ class Logistic:
     """The length of theta, whose direction is new for each replica."""
     delay_effect: float = real(0.0, at_least=0, at_most=10)
     """Delays are multiplied by e to x . v, where v is another random vector, of this length."""
-    available: float = real(1.0, above=0, at_most=1)
-    """The chance that an arm is on offer. At least one always is."""
-    delay: Delay = field(default_factory=Criteo)
-    """The law of the delays at x = 0."""
-    window: int | None = whole(None, at_least=0)
-    """Conversions later than this are never shown."""
-
-    def __post_init__(self) -> None:
-        common.check_delay(self)
-
-    def spec(self, horizon: int, batch: int) -> Spec:
-        return common.spec_of(self, horizon, batch)
 
     def init(self, key: Array, spec: Spec) -> State:
         direction_key, table_key = draws.split(key)

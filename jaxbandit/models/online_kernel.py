@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxbandit.core import lanes, tiles
 from jaxbandit.core.linalg import dot
+from jaxbandit.core.settings import LARGEST_WHOLE
 from jaxbandit.models.kernel_ridge import KernelRidge
 from jaxbandit.models.ridge import Ridge
 
@@ -117,14 +118,17 @@ class Nystrom(NamedTuple):
     landmarks: _Basis
     ridge: Ridge
     waiting: Array  # [slots, landmarks] features, or 0
-    room: Array
 
     @staticmethod
     def empty(landmarks: int, dim: int, slots: int, ridge: float) -> "Nystrom":
         basis = _Basis.empty(landmarks, dim)
         size = len(basis.points)
         waiting = jnp.zeros((slots, size), jnp.float32)
-        return Nystrom(basis, Ridge.empty(size, ridge), waiting, jnp.int32(2**30))
+        return Nystrom(basis, Ridge.empty(size, ridge), waiting)
+
+    @property
+    def room(self) -> Array:
+        return jnp.int32(LARGEST_WHOLE)
 
     def add(
         self, model: KernelRidge, x: Array, slot: Array, used: Array
@@ -151,7 +155,7 @@ class Nystrom(NamedTuple):
         total = 1 + dot(whitened, whitened)
         change = jnp.outer(solved, whitened / (total + jnp.sqrt(total)))
         ridge = self.ridge._replace(root=self.ridge.root.plus(-change))
-        return Nystrom(landmarks, ridge, self.waiting.at[slot].set(features), self.room), forecast
+        return Nystrom(landmarks, ridge, self.waiting.at[slot].set(features)), forecast
 
     def reveal(self, slot: Array, label: Array) -> "Nystrom":
         ridge = self.ridge._replace(moment=self.ridge.moment.plus(label * self.waiting[slot]))

@@ -3,10 +3,11 @@
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -17,15 +18,31 @@ VERSIONS = {"results": 1, "checkpoint": 1}
 
 def write(path: Path, kind: str, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
     text = json.dumps({"kind": kind, "version": VERSIONS[kind], **header})
+    with replacing(path) as file:
+        np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole. A failure leaves the old one."""
+    path = path.resolve()
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
-            np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+    if os.name == "posix":  # the new name survives a power cut only once its folder is synced
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def read(

@@ -15,6 +15,12 @@ def name_of(cls: type) -> str:
     return label if isinstance(label, str) else words.lower()
 
 
+def fields_of(thing: Any) -> list[dataclasses.Field]:
+    """Its settings, in the order of its constructor."""
+    fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
+    return sorted(fields, key=lambda field: field.kw_only is True)
+
+
 def default_of(field: dataclasses.Field) -> Any:
     return (
         field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
@@ -24,7 +30,7 @@ def default_of(field: dataclasses.Field) -> Any:
 def label_of(thing: Any) -> str:
     """The name, then each setting that differs from its default."""
     thing, settings = getattr(thing, "spelled_as", thing), []
-    for field in dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else []:
+    for field in fields_of(thing):
         text, default = spell(getattr(thing, field.name)), default_of(field)
         if default is dataclasses.MISSING:
             settings.append(text)

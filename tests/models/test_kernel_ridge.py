@@ -52,6 +52,12 @@ def test_goes_inside_jit_vmap_and_grad_with_many_features():
     np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(ours)))(scales), expected, rtol=2e-3)
 
 
+def test_many_rows_of_many_features_match_scikit_learn():
+    x = RNG.random((300, 37))
+    np.testing.assert_allclose(m.RBF(2)(x, x[:40]), kernels.RBF(2)(x, x[:40]), atol=1e-6)
+
+
+@pytest.mark.slow
 def test_5000_repeated_rows_and_a_small_ridge_stay_near_float64():
     distinct = RNG.random((40, 3))
     x = distinct[RNG.integers(0, 40, 5000)] + 1e-4 * RNG.normal(size=(5000, 3)) * (

@@ -4,8 +4,6 @@ import hashlib
 import io
 import json
 import os
-import secrets
-import shutil
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +11,7 @@ import numpy as np
 
 from jaxbandit.core.settings import SettingError, is_traced
 from jaxbandit.logs.saving.outline import Foreign, outline_of, tree_of
+from jaxbandit.simulation.archive import replacing
 
 VERSION = 1
 
@@ -21,24 +20,8 @@ def save(path: str | os.PathLike, agent: Any, state: Any) -> None:
     """Write an agent and its state, which may be any pytrees. A failure leaves the old file."""
     if is_traced(agent, state):
         raise SettingError("save needs actual values, so call it outside jit and vmap")
-    path = Path(path).resolve()
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            _write(file, (agent, state))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    if os.name == "posix":  # the new name survives a power cut only once its folder is synced
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    with replacing(Path(path)) as file:
+        _write(file, (agent, state))
 
 
 def load(path: str | os.PathLike, like: tuple[Any, Any] | None = None) -> tuple[Any, Any]:
