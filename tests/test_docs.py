@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import jaxbandit as jb
 from jaxbandit.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -16,7 +17,13 @@ COMMANDS = sorted(COMMAND.findall("\n".join(PAGES.values())))
 ON_A_LOG = ("fit ", "allocate ")  # these read a file that their page's Python has written
 
 
-@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name != "README.md"))
+        for page in WITH_CODE
+    ],
+)
 def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL))
@@ -28,14 +35,8 @@ def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
             assert result.exit_code == 0, result.output
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        pytest.param(command, marks=[pytest.mark.slow] * command.startswith("reproduce"))
-        for command in COMMANDS
-        if not command.startswith(ON_A_LOG)
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [line for line in COMMANDS if not line.startswith(ON_A_LOG)])
 def test_commands_run_when_shortened(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shorter = " --horizon 20 --replicas 2" if command.startswith("run") else ""
@@ -52,3 +53,9 @@ def test_links_lead_to_files_and_headings():
             assert target.exists(), f"{page.name} links to {path}"
             if anchor:
                 assert f"# {anchor.replace('-', ' ')}\n" in PAGES[target].lower()
+
+
+@pytest.mark.parametrize("module", [jb, jb.agents, jb.envs, jb.models, jb.logs, jb.plots, jb.paper])
+def test_the_reference_lists_every_public_name(module):
+    listed = re.findall(r"`(\w+)", PAGES[ROOT / "docs" / "api.md"])
+    assert set(module.__all__) - set(listed) == set()

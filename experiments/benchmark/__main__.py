@@ -9,7 +9,7 @@ import jax
 import typer
 from threadpoolctl import threadpool_limits
 
-from experiments.benchmark import fits, serving, simulations
+from experiments.benchmark import commands, fits, live, serving, simulations
 from experiments.benchmark.timing import heading
 from jaxbandit.simulation.hardware import cores, device_name
 
@@ -20,13 +20,16 @@ PARTS = {
     "serving": serving.choose_and_learn,
     "fits": fits.beside_peers,
     "large-fits": fits.at_scale,
+    "live": live.stores,
+    "commands": commands.everyday,
+    "reproduce": commands.reproduce,
     "agents": simulations.every_agent,
 }
 
 
 def main(parts: Annotated[list[str] | None, typer.Argument(help=", ".join(PARTS))] = None) -> None:
     print(f"jax {jax.__version__} on {device_name()}")
-    heading("Job", "Warm", "Compile", "Fastest peer", "Times faster")
+    heading("Job", "Time", "Compile", "Fastest peer", "Times faster")
     with threadpool_limits(cores()):
         for part in parts or PARTS:
             PARTS[part]()

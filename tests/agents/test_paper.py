@@ -6,6 +6,7 @@ from experiments.fidelity import REFERENCES, final_regrets, z_score
 from jaxbandit.agents import BootstrapLinTS, OTFLinUCB, Random
 from jaxbandit.simulation.labels import label_of
 
+pytestmark = pytest.mark.slow
 measured = cache(final_regrets)
 # The censored agent would be one more long compile, and another test follows it round by round.
 ROWS = [row for row in REFERENCES if row.agent != BootstrapLinTS(m=500)]
