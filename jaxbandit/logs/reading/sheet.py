@@ -1,6 +1,7 @@
 """The one reader of files: a table of text, whose columns read as categories, numbers or flags."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -49,9 +50,9 @@ class Sheet:
         self._database = duckdb.connect(
             config={"autoinstall_known_extensions": False, "temp_directory": ""}
         )
-        self._database.execute(
-            "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false"
-        )
+        self._database.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")
+        with suppress(duckdb.InvalidInputException):  # Jupyter without ipywidgets has no bar
+            self._database.execute("SET enable_progress_bar = false")
         self.name, self.headings, self.positions, self.labels, self._separator = load(
             self._database, source, wanted, self.spelling.encoding
         )
