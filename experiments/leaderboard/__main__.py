@@ -85,6 +85,7 @@ def cost_of_delay() -> None:
         costs = []
         for kind, more in kinds.items():
             label, replicas = (f"{kind}, {name}", 64) if settings else (kind, 400)
+            replicas = 24 if name == "50 arms" else replicas
             world = suite.campaign(label, replicas, **settings, **more)
             instant = world._replace(
                 name=f"{label}, no delay", env=replace(world.env, delay=Weibull(1e-6, 1))
@@ -98,7 +99,7 @@ def cost_of_delay() -> None:
 def long_runs() -> None:
     heading("Regret added in ticks", "1-90", "91-180", "361-450", "811-900")
     for world in suite.campaigns()[:3:2]:
-        added = np.diff(curves(world._replace(horizon=900), "conversion-ts", 100), prepend=0)
+        added = np.diff(curves(world._replace(horizon=900), "conversion-ts", 48), prepend=0)
         show(world.name, *(estimate(added[:, tenth]) for tenth in (0, 1, 4, 9)))
 
 

@@ -35,7 +35,7 @@ class RateTS(CohortAgent):
     """After n decisions, a share floor / sqrt(n) of the requests gets any arm at random."""
     half_life: float | None = real(None, above=0)
     """A decision's weight halves every so many ticks."""
-    by_arm: str = one_of("auto", "yes", "no")
+    by_arm: str = one_of("named", "yes", "no")
     """Give each arm effects of its own. By default, if arms have ids or no features."""
     members: int | None = whole(None)
     """Draws at each refit. By default one for each request of a batch, from 32 to 256."""
@@ -52,7 +52,7 @@ class RateTS(CohortAgent):
 
     def _start(self, spec: Spec) -> tuple[Cohorts, Members, Belief]:
         named = spec.arm_dim == 0 or spec.arm_ids is not None or spec.live_arms is not None
-        by_arm = named if self.by_arm == "auto" else self.by_arm == "yes"
+        by_arm = named if self.by_arm == "named" else self.by_arm == "yes"
         cohorts, count = empty_cohorts(spec, spec.dim, by_arm), members_for(spec, self.members)
         arms = cohorts.plays.shape[1] + spec.arms if by_arm else 0
         own = jnp.zeros((count, 1 + spec.shared_dim if by_arm else 0, arms), jnp.float32)

@@ -80,7 +80,8 @@ def allocate(
     rates = rate_table(log, counts, Rates.of(counts, level))[:-1].drop(columns="group")
     unseen = {"low": 0.0, "high": 1.0, "extrapolated": True, "poorly_determined": True}
     unseen |= dict.fromkeys(["rows", "conversions", "pending", "to_come", "seen_to"], 0)
-    rates = rates.reindex(shares.index).fillna(unseen).astype(rates.dtypes)
+    new = pd.DataFrame(unseen, index=shares.index[len(rates) :], columns=rates.columns)
+    rates = pd.concat([rates, new.astype(rates.dtypes)])
     arms = shares.join(rates).sort_values(["share", "rate"], ascending=False, ignore_index=True)
     return Allocation(log, level, arms)
 
