@@ -17,13 +17,8 @@ COMMANDS = sorted(COMMAND.findall("\n".join(PAGES.values())))
 ON_A_LOG = ("fit ", "allocate ")  # these read a file that their page's Python has written
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name != "README.md"))
-        for page in WITH_CODE
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
 def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL))

@@ -13,6 +13,7 @@ def test_each_round_is_algorithm_1(form, monkeypatch):
     check_each_round(monkeypatch, m=None, horizon=600)
 
 
+@pytest.mark.slow
 def test_so_is_a_censored_agent_without_a_horizon(monkeypatch):
     check_each_round(monkeypatch, m=40, horizon=None)
 
@@ -52,6 +53,7 @@ def check_each_round(monkeypatch, m, horizon):
     np.testing.assert_allclose(state.members.conversion.coefficients[0], theta, atol=2e-4)
 
 
+@pytest.mark.slow
 def test_a_batch_is_shared_among_several_members():
     state = plain.learn(BootstrapLinTS(), ENV.spec(20, 16), plain.random_feedback(ENV, 20, 16)[1])[
         0

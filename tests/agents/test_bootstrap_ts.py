@@ -13,6 +13,7 @@ from jaxbandit.simulation.labels import label_of
 from tests import plain
 from tests.worlds import Arms, clicks
 
+pytestmark = pytest.mark.slow
 KEY = jax.random.key(0)
 BY_ARM = BootstrapTS("per-arm", "kaplan-meier", delay_by="arm", members=2, refit_every=2)
 

@@ -10,6 +10,7 @@ from jaxbandit.agents import GPBUCB, GPUCBSDF, KernelMinAvg, KernelMinMax, Kerne
 from jaxbandit.core import draws
 from tests import plain
 
+pytestmark = pytest.mark.slow
 ROUNDS, BATCH, ALPHA, RIDGE = 70, 5, 0.4, 0.1  # over 128 rewards are awaited, in several tiles
 SETTINGS = {"alpha": ALPHA, "ridge": RIDGE}
 KERNEL, KEYS = plain_minmax.rbf(0.5), jax.random.split(jax.random.key(1), ROUNDS)

@@ -8,6 +8,7 @@ from jaxbandit.core import lanes
 from jaxbandit.models import intervals
 from jaxbandit.models.resampling import SCHEMES, poisson_weights, resample_counts, resample_rows
 
+pytestmark = pytest.mark.slow
 KEY = jax.random.key(0)
 SIZES, CONVERSIONS = np.array([300, 200, 200, 20]), np.array([90, 0, 1, 20])
 GROUP = np.repeat(np.arange(4), SIZES)

@@ -40,6 +40,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: type(case.delay).__name__)
+@pytest.mark.slow
 class TestEveryPair:
     @pytest.mark.parametrize("rate", [0.02, 0.7])
     def test_both_methods_agree(self, case, rate):
