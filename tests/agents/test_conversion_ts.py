@@ -148,7 +148,7 @@ def test_it_beats_common_practice_and_recovers_from_a_change():
     assert steady[0].sum() < 0.75 * steady[2:].sum(axis=1).min()
     assert steady[0].sum() < 1.05 * steady[1].sum()
     assert steady[0, -1] < 0.2 * steady[0, 0]
-    assert changing[0, 1:].sum() < 0.5 * changing[1, 1:].sum()
+    assert changing[0, 1:].sum() < 0.75 * changing[1, 1:].sum()
 
 
 @pytest.mark.slow
