@@ -120,6 +120,9 @@ def one_select() -> None:
     agent, env, key = jb.agents.ConversionTS(), jb.envs.Logistic(), jax.random.key(0)
     spec = env.spec(10, 1)
     request = jax.tree.map(lambda a: a[0], env.observe(key, env.init(key, spec)))
-    state, select = agent.init(key, spec), jax.jit(agent.select)
-    calls = timed(lambda: select(key, state, request), repeats=5000)
-    row("One jitted `select` from Python", calls[1])
+    state = agent.init(key, spec)
+    for job, select in [
+        ("One jitted `select` from Python", lambda *given: agent.select(*given).arm),
+        ("the same with its propensity", lambda *given: agent.select(*given).propensity),
+    ]:
+        row(job, timed(partial(jax.jit(select), key, state, request), repeats=5000)[1])
