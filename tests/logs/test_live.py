@@ -130,6 +130,12 @@ def test_the_clock_stays_behind_by_the_lag(make):
     assert [int(notes_at(live, time).clock) for time in (10, 12, 20)] == [0, 0, 7]
 
 
+def test_a_conversion_waits_for_the_lag_to_pass(make):
+    live = make(lag=3)
+    live.convert(live.decide([1], time=0).id, 2)
+    assert [notes_at(live, time).delay[0] for time in (4, 5)] == [-1, 2]
+
+
 def test_a_retired_arm_is_credited_without_a_recompile(make, compiles):
     live = make(["a", "b"])
     id = live.decide([1], time=0, among=["a"]).id

@@ -265,11 +265,12 @@ class Live:
         if (first := ledger.time_of(0)) is None:
             return
         last, count = ledger.round(), ledger.count()
-        clock = max(rules.ticks(now - rules.lag, first), 0)
+        known = now - rules.lag  # later conversions wait, since only some have been reported
+        clock = max(rules.ticks(known, first), 0)
         built_up = count - last.decisions >= min(rules.batch, _UNSEEN_SHARE * count)
-        if built_up or clock > last.clock or ledger.has_news(now):
+        if built_up or clock > last.clock or ledger.has_news(known):
             self._learning = True
-            ledger.add_round(Round(last.number + 1, count, clock), now)
+            ledger.add_round(Round(last.number + 1, count, clock), known)
             self._catch_up()
 
     def _catch_up(self) -> None:
