@@ -16,6 +16,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(100_000, 50, 100)
+# Commands that the tests start leave the user's cache alone.
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 # A job in the background ignores Ctrl-C, and the tests that send one would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -51,7 +53,7 @@ def form(request):
 
     def forget():
         jax.clear_caches()
-        program._compile.cache_clear()
+        program._draft.cache_clear()
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lanes, "on_cpu", lambda: False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ T = TypeVar("T")
 ALIGNMENT = 32  # XLA vectorises a reduction on a CPU only if its length is a multiple of this
 _SMALLEST = 128  # below this, a step costs what its overhead costs
 _SHARES = (1 / 16, 1 / 6, 2 / 5)  # of the capacity; each is another copy of the program to compile
+in_one_kernel = ContextVar("in_one_kernel", default=False)  # while `as_one_kernel` traces
 
 
 def on_cpu() -> bool:
@@ -30,9 +32,14 @@ def as_one_kernel(work: Callable[..., T], *args: Any) -> T:
     """Call `work`, asking XLA to compile all of it to a single native CPU kernel.
 
     That runs several times faster than the usual sequence of small kernels, and stays on one core.
-    Before JAX 0.12 a scatter, a sort or a library call inside it fails to compile.
+    A scatter, a sort or a library call inside it, such as a product of matrices, rules it out: that
+    fails to compile before JAX 0.12, and from then on runs the usual way.
     """
-    return set_xla_metadata(jax.jit(work)(*args), xla_cpu_small_call="true", inlineable="false")
+    outside = in_one_kernel.set(True)
+    try:
+        return set_xla_metadata(jax.jit(work)(*args), xla_cpu_small_call="true", inlineable="false")
+    finally:
+        in_one_kernel.reset(outside)
 
 
 def map_over(work: Callable[..., T], *batches: Any) -> T:
@@ -68,6 +75,15 @@ def with_room_for(
 
 def when(due: Array, change: Callable[[T], T], state: T) -> T:
     """`change(state)` if it is due. Unlike `cond`, this copies nothing when it is not."""
-    return lax.while_loop(
-        lambda now: now[0], lambda now: (jnp.bool_(False), change(now[1])), (due, state)
-    )[1]
+
+    def flat(tree: T) -> T:
+        """Or XLA may lay an array out as `change` likes it, and turn it round on every call."""
+        return jax.tree.map(jnp.ravel, tree)
+
+    def shaped(tree: T) -> T:
+        return jax.tree.map(lambda leaf, like: leaf.reshape(jnp.shape(like)), tree, state)
+
+    def once(now: tuple[Array, T]) -> tuple[Array, T]:
+        return jnp.bool_(False), flat(change(shaped(now[1])))
+
+    return shaped(lax.while_loop(lambda now: now[0], once, (due, flat(state)))[1])

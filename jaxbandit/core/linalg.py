@@ -16,13 +16,18 @@ _CLEAR_OF_ROUNDING = 3e-4  # a long sum of like terms can be off by 2e-5
 # Up to these sizes plain array code beats a call to BLAS or LAPACK, and fuses with its neighbours.
 _SMALL_PRODUCT = 2048
 _SMALL_DIM = 12
+_KERNEL_PRODUCT = 2**18  # up to here, going row by row costs less than losing a native kernel
 _CACHED_ROWS = 4096
 
 
 def dot(a: Array, b: Array) -> Array:
     """`a @ b` in full float32. By default, recent GPUs keep only 10 bits of each factor."""
-    if a.ndim == b.ndim == 2 and a.size * b.shape[1] <= _SMALL_PRODUCT:
-        return (a[:, :, None] * b[None]).sum(axis=1)
+    terms = a.size * b.shape[-1] if min(a.ndim, b.ndim) > 1 else 0
+    in_kernel = lanes.in_one_kernel.get() and 0 < terms <= _KERNEL_PRODUCT
+    if (a.ndim == b.ndim == 2 and terms <= _SMALL_PRODUCT) or (in_kernel and b.ndim > 2):
+        return (a[..., None] * b[..., None, :, :]).sum(axis=-2)
+    if in_kernel:
+        return lax.map(lambda row: dot(row, b), a.reshape(-1, len(b))).reshape(*a.shape[:-1], -1)
     # A CPU always uses full precision, and asking it to can select a kernel 15 times slower.
     return jnp.matmul(a, b, precision=None if lanes.on_cpu() else lax.Precision.HIGHEST)
 

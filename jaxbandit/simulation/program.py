@@ -1,7 +1,7 @@
 """Compiles a run for a chunk of lanes. Each device takes an equal share of them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -55,30 +55,36 @@ class Program(NamedTuple):
     whole: NamedSharding
 
 
-def build(
+def drafts(
     agent: Agent, env: Environment, spec: Spec, stride: int, footprint: Footprint, share: int
-) -> Program:
-    """A program that fits in memory, for a worker that has `share` lanes to run on each device.
+) -> Iterator["Draft"]:
+    """Programs for a worker that has `share` lanes to run on each device, the fastest first.
 
-    It records regret summed over `stride` rounds at a time. Equal shapes reuse a program.
+    They record regret summed over `stride` rounds at a time. Equal shapes reuse a draft.
     """
     leaves, structure = jax.tree.flatten(jax.eval_shape(lambda *given: given, agent, env))
-    compiled = partial(_compile, hardware.devices(), structure, tuple(leaves))
+    draft = partial(_draft, hardware.devices(), structure, tuple(leaves))
     width = max(1, hardware.device_memory() // footprint.peak)
     if lanes.on_cpu():
         if footprint.suits_one_kernel:
             fitting = _NATIVE_CHUNK_BYTES // (footprint.world + footprint.agent)
-            if program := compiled(_Plan(spec, stride, max(1, min(_NATIVE_LANES, fitting)), True)):
-                return program
+            native = draft(_Plan(spec, stride, max(1, min(_NATIVE_LANES, fitting)), native=True))
+            if native.is_possible:
+                yield native
         cached = _VMAP_CACHE_BYTES // (footprint.agent + footprint.round)
         width = max(1, min(width, cached, _VMAP_LANES))
     chunks = -(-share // width)
     while True:
-        program = compiled(_Plan(spec, stride, -(-share // chunks), native=False))
-        assert program is not None
-        if program.width == 1 or program.memory <= hardware.device_memory():
-            return program
+        yield draft(_Plan(spec, stride, -(-share // chunks), native=False))
         chunks *= 2
+
+
+def first_that_fits(drafts: Iterator["Draft"]) -> Program:
+    return next(
+        program
+        for program in map(Draft.compile, drafts)
+        if program and (program.width == 1 or program.memory <= hardware.device_memory())
+    )
 
 
 class _Plan(NamedTuple):
@@ -123,50 +129,59 @@ class _Plan(NamedTuple):
         return lax.fori_loop(first, end, record, carry)
 
 
-@lru_cache(maxsize=64)
-def _compile(devices: tuple, structure: Any, leaves: tuple, plan: _Plan) -> Program | None:
-    """None if a native kernel is ruled out."""
-    mesh, split, same = Mesh(np.array(devices), ("lanes",)), P("lanes"), P()
-    by_lane, whole = NamedSharding(mesh, split), NamedSharding(mesh, same)
-    start: Any = plan.start
-    advance: Any = plan.advance
-    if len(devices) > 1:
-        layout: Any = Chunk(same, split, split, split, same)  # type: ignore[arg-type]
-        sharded = partial(jax.shard_map, mesh=mesh, out_specs=split, check_vma=False)
-        start = sharded(start, in_specs=(layout,))
-        advance = sharded(advance, in_specs=(layout, split, same, same))
+class Draft:
+    """A traced program. Compiling it needs no more Python, so several can compile at once."""
 
-    def rows(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((len(devices) * plan.width, *shape), dtype, sharding=by_lane)
+    def __init__(self, devices: tuple, structure: Any, leaves: tuple, plan: _Plan) -> None:
+        mesh, split, same = Mesh(np.array(devices), ("lanes",)), P("lanes"), P()
+        by_lane, whole = NamedSharding(mesh, split), NamedSharding(mesh, same)
+        start: Any = plan.start
+        advance: Any = plan.advance
+        if len(devices) > 1:
+            layout: Any = Chunk(same, split, split, split, same)  # type: ignore[arg-type]
+            sharded = partial(jax.shard_map, mesh=mesh, out_specs=split, check_vma=False)
+            start = sharded(start, in_specs=(layout,))
+            advance = sharded(advance, in_specs=(layout, split, same, same))
 
-    one = partial(jax.ShapeDtypeStruct, sharding=whole)
-    agent, env = jax.tree.unflatten(structure, leaves)
-    agents = jax.tree.map(lambda leaf: rows(leaf.shape, leaf.dtype), agent)
-    env = jax.tree.map(lambda leaf: one(leaf.shape, leaf.dtype), env)
-    chunk = Chunk(one((), jnp.uint32), rows((), jnp.uint32), rows((), bool), agents, env)
-    # Processes compile at their own pace, so none may wait for another's share of the tuning.
-    options = {"xla_gpu_shard_autotuning": False} if jax.process_count() > 1 else {}
+        def rows(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(
+                (len(devices) * plan.width, *shape), dtype, sharding=by_lane
+            )
 
-    starting, count = jax.jit(start, out_shardings=by_lane).lower(chunk), one((), jnp.int32)
-    with ThreadPoolExecutor(1) as pool:
-        started = pool.submit(starting.compile, options)
-        carry = jax.tree.map(lambda leaf: rows(leaf.shape[1:], leaf.dtype), starting.out_info)
+        one = partial(jax.ShapeDtypeStruct, sharding=whole)
+        agent, env = jax.tree.unflatten(structure, leaves)
+        agents = jax.tree.map(lambda leaf: rows(leaf.shape, leaf.dtype), agent)
+        env = jax.tree.map(lambda leaf: one(leaf.shape, leaf.dtype), env)
+        chunk = Chunk(one((), jnp.uint32), rows((), jnp.uint32), rows((), bool), agents, env)
+        start, count = jax.jit(start, out_shardings=by_lane).lower(chunk), one((), jnp.int32)
+        carry = jax.tree.map(lambda leaf: rows(leaf.shape[1:], leaf.dtype), start.out_info)
         advance = jax.jit(advance, out_shardings=by_lane, donate_argnums=1)
-        lowered = advance.lower(chunk, carry, count, count)
-        advance = _as_native(lowered) if plan.native else lowered.compile(options)
-    if advance is None:
-        return None
-    scratch = getattr(advance.memory_analysis(), "temp_size_in_bytes", 0)
-    memory = hardware.size_of(carry) // len(devices) + scratch
-    return Program(
-        started.result(), advance, plan.width, len(devices), memory, carry, by_lane, whole
-    )
+        advance = advance.lower(chunk, carry, count, count)
+
+        self.is_possible = not (plan.native and _NOT_NATIVE.search(advance.as_text()))
+        self._native, self._lowered = plan.native, (start, advance)
+        memory = hardware.size_of(carry) // len(devices)
+        self._program = Program(None, None, plan.width, len(devices), memory, carry, by_lane, whole)
+
+    def compile(self) -> Program | None:
+        """None if there can be no native kernel after all."""
+        if self.is_possible and self._program.advance is None:
+            try:
+                self._program, self._lowered = self._compiled(), (None, None)
+            except jax.errors.JaxRuntimeError:
+                if not self._native:
+                    raise
+                self.is_possible = False  # what a native kernel supports varies between versions
+        return self._program if self.is_possible else None
+
+    def _compiled(self) -> Program:
+        # Processes compile at their own pace, so none may wait for another's share of the tuning.
+        options = {"xla_gpu_shard_autotuning": False} if jax.process_count() > 1 else {}
+        with ThreadPoolExecutor(1) as pool:
+            start = pool.submit(self._lowered[0].compile, options)
+            advance = self._lowered[1].compile(_NATIVE_OPTIONS if self._native else options)
+        memory = self._program.memory + getattr(advance.memory_analysis(), "temp_size_in_bytes", 0)
+        return self._program._replace(start=start.result(), advance=advance, memory=memory)
 
 
-def _as_native(lowered: jax.stages.Lowered) -> jax.stages.Compiled | None:
-    if _NOT_NATIVE.search(lowered.as_text()):
-        return None
-    try:
-        return lowered.compile(_NATIVE_OPTIONS)
-    except jax.errors.JaxRuntimeError:  # what a native kernel supports varies between versions
-        return None
+_draft = lru_cache(maxsize=64)(Draft)

@@ -100,10 +100,8 @@ def _simulate(key: Array, agent: Agent, env: Environment, spec: Spec) -> Rollout
         return lax.scan(lambda run, i: play_round(key, agent, env, spec, run, i), run, rounds)
 
     # The caller may vmap this, which only the newer XLA can be trusted to notice and fall back on.
-    native = checked_footprint(agent, env, spec).suits_one_kernel and jax.__version_info__ >= (
-        0,
-        12,
-    )
+    suits = checked_footprint(agent, env, spec).suits_one_kernel
+    native = suits and jax.__version_info__ >= (0, 12)
     start = begin(key, agent, env, spec)
     end, played = lanes.as_one_kernel(play, start) if native else play(start)
     arms, truth = played

@@ -2,33 +2,26 @@
 
 import dataclasses
 import os
-import time
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import Progress
 
 from jaxbandit.core import lanes
 from jaxbandit.core.protocols import Agent, Environment
-from jaxbandit.core.records import Info, Spec
 from jaxbandit.core.settings import SettingError, check_real, check_whole
-from jaxbandit.simulation import hardware, program
+from jaxbandit.simulation import hardware
 from jaxbandit.simulation.board import Board
 from jaxbandit.simulation.checkpoint import Checkpoint
 from jaxbandit.simulation.fingerprint import settings_of
+from jaxbandit.simulation.jobs import Sweeper, jobs_of
 from jaxbandit.simulation.labels import labelled
 from jaxbandit.simulation.results import Results
-from jaxbandit.simulation.rollout import Footprint, checked_footprint, checked_spec
-from jaxbandit.simulation.runner import Part, Runner
+from jaxbandit.simulation.rollout import checked_spec
 from jaxbandit.simulation.team import Team
 
 T = TypeVar("T")
@@ -94,7 +87,7 @@ def sweep(
             {label: jax.tree.map(_in_32_bits, thing) for label, thing in things.items()}
             for things in (players, worlds)
         )
-        jobs = _jobs(list(players.values()), list(worlds.values()), specs)
+        jobs = jobs_of(list(players.values()), list(worlds.values()), specs)
         board, saved = Board(list(worlds), list(players), replicas, horizon, stride), None
         if checkpoint is not None or team.size > 1:
             sizes = {"horizon": horizon, "batch": int(batch), "replicas": replicas, "seed": seed}
@@ -105,7 +98,7 @@ def sweep(
             if checkpoint is not None:
                 saved = Checkpoint(Path(checkpoint), settings, board, every)
 
-        sweeper = _Sweeper(board, team, saved, seed, stride, workers, every)
+        sweeper = Sweeper(board, team, saved, seed, stride, workers, every)
         try:
             sweeper.run(jobs, progress)
         finally:
@@ -122,102 +115,6 @@ def sweep(
     return results
 
 
-class _Job(NamedTuple):
-    """The agents that share a program, in one environment."""
-
-    env_index: int
-    agent_indices: list[int]
-    env: Environment
-    agents: list[Agent]
-    spec: Spec
-    footprint: Footprint
-
-
-def _jobs(agents: list[Agent], envs: list[Environment], specs: list[Spec]) -> list[_Job]:
-    jobs = []
-    for (e, env), group in product(enumerate(envs), _alike(agents)):
-        footprint = checked_footprint(agents[group[0]], env, specs[e], in_place=True)
-        jobs.append(_Job(e, group, env, [agents[a] for a in group], specs[e], footprint))
-    return jobs
-
-
-class _Sweeper(NamedTuple):
-    """Runs those of this process's lanes that are not yet on the board."""
-
-    board: Board
-    team: Team
-    saved: Checkpoint | None
-    seed: int
-    stride: int
-    workers: int
-    every: float
-
-    def run(self, jobs: list[_Job], progress: bool) -> None:
-        horizon, own = int(self.board.rounds[-1]), self.team.own(np.arange(len(self.board.done)))
-        done = int(self.board.done[own].sum())
-        with Progress(console=Console(stderr=True), transient=True, disable=not progress) as bar:
-            task = bar.add_task("", total=len(own) * horizon, completed=done * horizon)
-
-            def on_rounds(rounds: int) -> None:
-                bar.advance(task, rounds)
-                self.team.check()
-
-            for job in jobs:
-                self._run_job(job, partial(bar.update, task), on_rounds)
-
-    def _run_job(self, job: _Job, show: Callable, on_rounds: Callable[[int], None]) -> None:
-        board, cells = self.board, (job.env_index, job.agent_indices)
-        everything = board.lanes(*cells)
-        left = self.team.own(everything[~board.done[everything]])
-        if not len(left):
-            return
-        name = escape(board.agents[job.agent_indices[0]])
-        show(description=f"Compiling {name}")
-        began, hands = time.perf_counter(), self.team.size * self.workers * len(hardware.devices())
-        share = -(-len(everything) // hands)
-        compiled = program.build(
-            job.agents[0], job.env, job.spec, self.stride, job.footprint, share
-        )
-        job.footprint.require(compiled.memory)
-        board.seconds[0][cells] = (time.perf_counter() - began) / len(job.agents)
-
-        show(description=f"Running {name}")
-        began = time.perf_counter()
-        settings = jax.tree.map(lambda *leaves: np.stack(leaves), *job.agents)
-        env = jax.device_put(job.env, compiled.whole)
-
-        def chunk_of(lanes: np.ndarray, in_use: np.ndarray) -> program.Chunk:
-            _, agent, replica = np.unravel_index(lanes, board.shape)
-            rows = jax.tree.map(
-                lambda leaf: leaf[np.searchsorted(job.agent_indices, agent)], settings
-            )
-            return program.Chunk(np.uint32(self.seed), replica.astype(np.uint32), in_use, rows, env)
-
-        parts = self.saved.under_way(left) if self.saved else []
-        for part in parts:
-            left = np.setdiff1d(left, part.lanes)
-        workers = max(1, min(self.workers, hardware.device_memory() // compiled.memory))
-        on_pause = self.saved.save_state if self.saved else None
-        horizon = int(board.rounds[-1])
-        runner = Runner(compiled, horizon, chunk_of, on_rounds, self._finish, on_pause, self.every)
-        runner.run([*parts, Part(left)], workers)
-        board.seconds[1][cells] = (time.perf_counter() - began) / len(job.agents)
-
-    def _finish(self, lanes: np.ndarray, regret: np.ndarray, info: Info) -> None:
-        self.board.put(self.board.checked(lanes, regret, info))
-        if self.saved:
-            self.saved.save_done(lanes)
-
-
 def _in_32_bits(leaf: Any) -> np.ndarray:
     array = np.asarray(leaf)
     return array.astype(f"{array.dtype.kind}4") if array.itemsize == 8 else array
-
-
-def _alike(agents: list[Agent]) -> list[list[int]]:
-    """Group the agents that differ only in the values of their leaves."""
-    groups = defaultdict(list)
-    for index, agent in enumerate(agents):
-        leaves, structure = jax.tree.flatten(agent)
-        groups[structure, tuple(map(jax.typeof, leaves))].append(index)
-    return list(groups.values())

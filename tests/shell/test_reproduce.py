@@ -60,7 +60,7 @@ def test_it_resumes_and_refuses_other_settings(light, tmp_path, monkeypatch):
     refused = invoke(command, tmp_path, "--seed", 1)
     assert refused.exit_code == 2
     assert "other settings: seed 0, not 1" in refused.stderr
-    monkeypatch.delattr(program, "build")  # nothing is left to run
+    monkeypatch.delattr(program, "drafts")  # nothing is left to run
     assert "Figure 6: Uniform delays" in invoke(command, tmp_path).stdout
 
 

@@ -1,3 +1,4 @@
+import re
 import signal
 import threading
 from functools import partial
@@ -64,13 +65,20 @@ def test_a_grid_of_8_settings_and_32_seeds_compiles_once(compiles):
     assert len(np.unique(again.regret[:, 0, :, -1].mean(axis=1))) == 4
 
 
-@pytest.mark.parametrize("agent", [slow(BootstrapLinTS()), OTFLinUCB(), OTFLinTS(), Greedy()])
-def test_the_papers_agents_compile_to_one_cpu_kernel(agent):
+@pytest.mark.parametrize(
+    "agent",
+    [slow(BootstrapLinTS()), slow(jb.agents.ConversionTS()), OTFLinUCB(), OTFLinTS(), Greedy()],
+)
+def test_the_main_agents_compile_to_one_cpu_kernel(agent):
     if not on_cpu():
         pytest.skip("native kernels are for CPUs")
     env = Linear(window=50)
     spec = env.spec(300, 1)
-    compiled = program.build(agent, env, spec, 1, checked_footprint(agent, env, spec), share=1)
+    compiled = program.first_that_fits(
+        program.drafts(agent, env, spec, 1, checked_footprint(agent, env, spec), share=1)
+    )
+    # A product of two matrices would turn it back into many kernels, and XLA would not say so.
+    assert not re.search(r"\[(?!1,\d+\])[\d,]+,(?!1\])\d+\]\S* dot\(", compiled.advance.as_text())
     assert 'xla_cpu_small_call="true"' in compiled.advance.as_text()
     assert compiled.width > 1
 
