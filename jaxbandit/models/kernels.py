@@ -8,12 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit.core.distances import squared_distances
 from jaxbandit.core.linalg import dot
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.settings import SettingError, real, static, whole
-
-_FEW_FEATURES = 16
-_MANY_ROWS = 256
 
 
 @pytree
@@ -26,24 +24,8 @@ class _Stationary:
         return jnp.ones(len(x), jnp.float32)
 
     def _squared_distances(self, x: Array, y: Array) -> Array:
-        """From differences, since |x|^2 + |y|^2 - 2 x . y loses near-duplicates in float32."""
-        dim = x.shape[1]
-        scale = math.sqrt(dim / 12) if self.length_scale is None else self.length_scale
-        if dim <= _FEW_FEATURES:
-            total = _squared_gaps(x.T, y.T)
-        elif len(x) < _MANY_ROWS:
-            total = jax.lax.map(lambda row: jnp.square(y - row[None]).sum(axis=1), x)
-        else:
-            spare = (0, -dim % _FEW_FEATURES), (0, 0)
-            blocks = [jnp.pad(a.T, spare).reshape(-1, _FEW_FEATURES, len(a)) for a in (x, y)]
-            total = jnp.zeros((len(x), len(y)), jnp.result_type(x, y))
-            total = jax.lax.scan(lambda t, b: (t + _squared_gaps(*b), None), total, blocks)[0]
-        return total / jnp.square(scale)
-
-
-def _squared_gaps(x: Array, y: Array) -> Any:
-    """Between the columns of two arrays. Spelled out, the few terms fuse into one pass."""
-    return sum(jnp.square(x[i, :, None] - y[i, None]) for i in range(len(x)))
+        scale = math.sqrt(x.shape[1] / 12) if self.length_scale is None else self.length_scale
+        return squared_distances(x, y) / jnp.square(scale)
 
 
 @pytree

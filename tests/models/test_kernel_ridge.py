@@ -8,6 +8,7 @@ from sklearn.gaussian_process import kernels
 import jaxbandit as jb
 from experiments.benchmark import plain_minmax
 from jaxbandit import models as m
+from jaxbandit.core.distances import squared_distances
 from jaxbandit.models.online_kernel import Exact
 
 RNG = np.random.default_rng(0)
@@ -55,6 +56,15 @@ def test_goes_inside_jit_vmap_and_grad_with_many_features():
 def test_many_rows_of_many_features_match_scikit_learn():
     x = RNG.random((300, 37))
     np.testing.assert_allclose(m.RBF(2)(x, x[:40]), kernels.RBF(2)(x, x[:40]), atol=1e-6)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_near_duplicates_among_many_features_keep_their_distances(copies):
+    rng = np.random.default_rng(copies)
+    x = np.float32(1000 + rng.random((300, 37)))
+    y = np.float32(np.tile(x[:20], (copies, 1)) + 1e-3 * rng.normal(size=(20 * copies, 37)))
+    exact = np.square(np.float64(x)[:, None] - y[None]).sum(axis=2)
+    np.testing.assert_allclose(jax.jit(squared_distances)(x, y), exact, rtol=1e-5)
 
 
 @pytest.mark.slow
