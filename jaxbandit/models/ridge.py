@@ -24,9 +24,9 @@ class Ridge(NamedTuple):
         """The rows in coordinates where V is the identity."""
         return dot(rows, self.root.value)
 
-    def mean(self, rows: Array) -> Array:
-        """x' inv(V) B for each row."""
-        return dot(self.whitened(rows), self.whitened(self.moment.value))
+    def mean(self, rows: Array, shift: Array | float = 0.0) -> Array:
+        """x' inv(V) B for each row. A standard normal `shift` makes theta a draw around that."""
+        return dot(rows, dot(self.root.value, self.whitened(self.moment.value) + shift))
 
     def variance(self, rows: Array) -> Array:
         """x' inv(V) x for each row."""
