@@ -7,22 +7,13 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from experiments.benchmark.timing import cells, heading
 from experiments.leaderboard import suite
 from experiments.leaderboard.runs import best, best_of_peer, curves
 from experiments.leaderboard.suite import World
 from jaxbandit.envs import Weibull
 
 OURS = {"conversion-ts": ["conversion-ts"]}
-
-
-def show(*cells: Any) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    show(*cells)
-    print("|---" * len(cells) + "|")
 
 
 def estimate(regrets: np.ndarray) -> str:
@@ -39,9 +30,9 @@ def board(worlds: list[World], rivals: dict[str, list[str]]) -> dict[str, list[n
     heading("World", *columns)
     for world, row in zip(worlds, zip(*columns.values(), strict=True), strict=True):
         marks = ("**" if cell.mean() == min(map(np.mean, row)) else "" for cell in row)
-        show(world.name, *(m + estimate(cell) + m for m, cell in zip(marks, row, strict=True)))
+        cells(world.name, *(m + estimate(cell) + m for m, cell in zip(marks, row, strict=True)))
     means = np.array([list(map(np.mean, column)) for column in columns.values()])
-    show("Ours over theirs", *map(geometric_mean, means[0] / means))
+    cells("Ours over theirs", *map(geometric_mean, means[0] / means))
     return columns
 
 
@@ -50,7 +41,7 @@ def campaigns() -> None:
     columns = board(worlds[:5], suite.FOR_ARMS)
     for index in (0, 2):
         tails = (f"{np.quantile(column[index], 0.95):,.0f}" for column in columns.values())
-        show(f"95th percentile, {worlds[index].name}", *tails)
+        cells(f"95th percentile, {worlds[index].name}", *tails)
     board(worlds[5:7], suite.FOR_ARMS | suite.BOOTSTRAP_BY_ARM)
     board(worlds[7:], {name: suite.FOR_ARMS[name] for name in ("naive-ts", "wait-ts", "d-ts")})
 
@@ -93,14 +84,14 @@ def cost_of_delay() -> None:
             floors = (best(instant, [spec]) for spec in ("naive-ts", "naive-ts:exploration=1"))
             rivals = best(world, ["naive-ts", *suite.WAITS])
             costs.append([best(world, ["conversion-ts"]), rivals, *floors])
-        show(name, *(ratio(*cost) for cost in costs), ratio(*np.sum(costs, axis=0)))
+        cells(name, *(ratio(*cost) for cost in costs), ratio(*np.sum(costs, axis=0)))
 
 
 def long_runs() -> None:
     heading("Regret added in ticks", "1-90", "91-180", "361-450", "811-900")
     for world in suite.campaigns()[:3:2]:
         added = np.diff(curves(world._replace(horizon=900), "conversion-ts", 48), prepend=0)
-        show(world.name, *(estimate(added[:, tenth]) for tenth in (0, 1, 4, 9)))
+        cells(world.name, *(estimate(added[:, tenth]) for tenth in (0, 1, 4, 9)))
 
 
 def peers(table: Path | None, replicas: int = 8) -> None:
@@ -111,10 +102,10 @@ def peers(table: Path | None, replicas: int = 8) -> None:
     for world in [*suite.campaigns(), *suite.linear_worlds(), *suite.other_worlds(table)]:
         theirs = [best_of_peer(world, library, replicas) for library in libraries]
         ours = best(world, ["conversion-ts"])[:replicas]
-        show(world.name, *map(estimate, [ours, *theirs[0], *theirs[1]]))
+        cells(world.name, *map(estimate, [ours, *theirs[0], *theirs[1]]))
         ratios.append(ours.mean() / np.mean(theirs, axis=2).min(axis=1))
     vw, bayesian = map(geometric_mean, np.transpose(ratios))
-    show("Ours over their better", "", vw, "", bayesian, "")
+    cells("Ours over their better", "", vw, "", bayesian, "")
 
 
 def main(

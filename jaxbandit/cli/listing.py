@@ -1,14 +1,13 @@
 """`jaxbandit list`."""
 
 import json
-from typing import Annotated
 
 import typer
 
+from jaxbandit.cli.log_options import AsJson
 
-def list_names(
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-) -> None:
+
+def list_names(as_json: AsJson = False) -> None:
     """Show the agents, environments and delay laws, with their settings and defaults."""
     from jaxbandit.cli.specs import KINDS, usage_of
 

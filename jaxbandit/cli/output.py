@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jaxbandit.logs import ConversionLog
 
 _FORMAT_VERSION = 1  # of the JSON, and of the tables that are saved beside it
+_DEFUSED = r"regexp_replace({}::VARCHAR, '^([-+=@\t\r])', '''\1')"
 _MOST_NAMED = 100  # rejected rows
 
 
@@ -40,20 +41,15 @@ def write_csv(table: "pd.DataFrame", path: Path) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     import duckdb  # many times faster than pandas at this
 
-    def cell(name: Any) -> str:
-        if table[name].dtype.kind != "O":
-            return (
-                f'"{name}"'
-                + ("::TIMESTAMP" if table[name].dtype.kind == "M" else "")
-                + f' AS "{name}"'
-            )
-        return rf"""regexp_replace("{name}"::VARCHAR, '^([-+=@\t\r])', '''\1') AS "{name}" """
+    from jaxbandit.logs.reading.files import connect
 
-    with duckdb.connect() as database:
-        database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    def cell(name: Any) -> str:
+        forms = {"M": "{}::TIMESTAMP", "O": _DEFUSED}
+        return forms.get(table[name].dtype.kind, "{}").format(f'"{name}"') + f' AS "{name}"'
+
+    with connect() as database:
+        cells = database.from_df(table).select(", ".join(map(cell, table)))
         try:
-            database.from_df(table).select(", ".join(map(cell, table))).write_csv(
-                str(path.resolve())
-            )
+            cells.write_csv(str(path.resolve()))
         except duckdb.IOException as error:
             raise OSError(f"cannot write {path}: {error}") from error

@@ -9,6 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from jaxbandit.cli.log_options import AsJson
 from jaxbandit.cli.mistakes import mistakes_as_messages, require_writable
 from jaxbandit.cli.output import estimate
 
@@ -25,7 +26,7 @@ def reproduce(
     horizon: Annotated[
         int | None, typer.Option(metavar="ROUNDS", help="Default: the paper's, 3,000 or 10,000.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Make the figures of Gigli & Stella (2024), with their numbers and a record of the run."""
     from jaxbandit import paper

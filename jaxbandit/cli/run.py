@@ -14,6 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 import jaxbandit as jb
+from jaxbandit.cli.log_options import AsJson
 from jaxbandit.cli.mistakes import mistakes_as_messages, require_writable
 from jaxbandit.cli.output import estimate
 
@@ -49,7 +50,7 @@ def run(
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save progress here, and resume from it.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Compare agents in a simulated world. `jaxbandit list` shows what a SPEC can be."""
     from jaxbandit.cli.specs import parse

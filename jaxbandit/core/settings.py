@@ -110,6 +110,14 @@ def check_real(name: str, value: Any, *, integral: bool = False, **bounds: float
     return float(array) if array.ndim == 0 else array.astype(np.float32)
 
 
+def check_version(source: object, found: int, newest: int) -> None:
+    """That a stored format is one that this release knows."""
+    if found > newest:
+        raise SettingError(
+            f"{source} has format {found}, and this jaxbandit reads up to {newest}: upgrade it"
+        )
+
+
 def is_traced(*trees: Any) -> bool:
     """Whether any value in them is unknown, as it is under jit or vmap."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))

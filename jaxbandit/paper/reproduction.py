@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import pandas as pd
 from rich.console import Console
 
 from jaxbandit import plots
@@ -81,8 +82,6 @@ def reproduce(
         "figures": entries,
     }
     if writes:
-        import pandas as pd  # only now, since every command loads this module
-
         pd.DataFrame(table).to_csv(folder / "regret.csv", index=False)
         (folder / "record.json").write_text(json.dumps(record, indent=2) + "\n")
         for number in numbers:

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxbandit.core.settings import SettingError
+from jaxbandit.core.settings import SettingError, check_version
 
 VERSIONS = {"results": 1, "checkpoint": 1}
 
@@ -61,11 +61,7 @@ def opened(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Mapping[str,
             header = json.loads(arrays["header"].tobytes())
             if header["kind"] != kind:
                 raise SettingError(f"{path} is a {header['kind']} file, not a {kind} file")
-            if header["version"] > VERSIONS[kind]:
-                raise SettingError(
-                    f"{path} has format {header['version']}, and this jaxbandit reads up to "
-                    f"{VERSIONS[kind]}: upgrade it"
-                )
+            check_version(path, header["version"], VERSIONS[kind])
             yield header, arrays
         except (SettingError, MemoryError):
             raise

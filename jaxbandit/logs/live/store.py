@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from jaxbandit.core.settings import RunError, SettingError
+from jaxbandit.core.settings import RunError, SettingError, check_version
 
 VERSION = 1
 PATIENCE = 30.0  # seconds to wait for another writer
@@ -76,11 +76,7 @@ class Store:
                 raise SettingError(f"{self.path} is empty. To make a store there, name its arms.")
             if not self.is_blank and self._pragma("application_id") != _APPLICATION:
                 raise SettingError(f"{self.path} is a database, but no jaxbandit store")
-            if (version := self._pragma("user_version")) > VERSION:
-                raise SettingError(
-                    f"{self.path} has format {version}, and this jaxbandit reads up to "
-                    f"{VERSION}: upgrade it"
-                )
+            check_version(self.path, self._pragma("user_version"), VERSION)
         with self._plain_errors():
             self.sql.execute("PRAGMA trusted_schema = OFF")
             self.sql.execute(f"PRAGMA page_size = {_PAGE}")

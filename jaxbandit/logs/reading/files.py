@@ -7,6 +7,7 @@ import re
 import tempfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,6 +47,15 @@ class Wanted(NamedTuple):
         found = {column: _position(name, headings, column) for column in self.columns}
         others = [n for n in range(len(headings)) if self.others_too and n not in found.values()]
         return found | {f"{headings[n]!r} (column {n + 1})": n for n in others}
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """A quiet database in memory, which downloads nothing and keeps time in UTC."""
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    database.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")
+    with suppress(duckdb.InvalidInputException):  # Jupyter without ipywidgets has no bar
+        database.execute("SET enable_progress_bar = false")
+    return database
 
 
 def load(

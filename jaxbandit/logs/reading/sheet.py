@@ -1,16 +1,14 @@
 """The one reader of files: a table of text, whose columns read as categories, numbers or flags."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import duckdb
 import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs.reading.files import Source, Wanted, load
+from jaxbandit.logs.reading.files import Source, Wanted, connect, load
 
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n")
 _YES, _NO = ("1", "1.0", "true", "t", "yes", "y"), ("0", "0.0", "false", "f", "no", "n")
@@ -47,12 +45,7 @@ class Sheet:
 
     def __init__(self, source: Source, wanted: Wanted, spelling: Spelling | None = None) -> None:
         self.spelling = spelling or Spelling()
-        self._database = duckdb.connect(
-            config={"autoinstall_known_extensions": False, "temp_directory": ""}
-        )
-        self._database.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")
-        with suppress(duckdb.InvalidInputException):  # Jupyter without ipywidgets has no bar
-            self._database.execute("SET enable_progress_bar = false")
+        self._database = connect()
         self.name, self.headings, self.positions, self.labels, self._separator = load(
             self._database, source, wanted, self.spelling.encoding
         )

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxbandit.core.settings import SettingError, is_traced
+from jaxbandit.core.settings import SettingError, check_version, is_traced
 from jaxbandit.logs.saving.outline import Foreign, outline_of, tree_of
 from jaxbandit.simulation.archive import replacing
 
@@ -72,11 +72,7 @@ def _read(file: IO[bytes], source: str, like: Any) -> Any:
     try:
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             header = json.loads(arrays["jaxbandit"].tobytes())
-            if header["version"] > VERSION:
-                raise SettingError(
-                    f"{source} has format {header['version']}, and this jaxbandit reads up to "
-                    f"{VERSION}: upgrade it"
-                )
+            check_version(source, header["version"], VERSION)
             return tree_of(header["tree"], arrays, like)
     except (SettingError, Foreign):
         raise
