@@ -3,8 +3,9 @@
 Each arm has its own linear model of the request's features, which all the peers offer.
 """
 
+import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from typing import Any
 
@@ -13,15 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbandit as jb
-from experiments.benchmark.timing import row, timed
+from experiments.benchmark.timing import Timing, row, timed
 
 Round = Callable[[np.ndarray, np.ndarray], Any]  # takes features, and each request's reward
 
 
-def _jaxbandit(arms: int, dim: int, batch: int) -> Round:
+@cache
+def _programs(arms: int, batch: int) -> tuple[Callable, Callable]:
     agent, key = jb.agents.ConversionTS(), jax.random.key(0)
-    state = jax.jit(agent.init)(key, jb.Spec(arms, shared_dim=dim, batch=batch))
-    ticks = map(np.int32, count())
 
     @jax.jit
     def choose(state, tick, x):
@@ -40,6 +40,16 @@ def _jaxbandit(arms: int, dim: int, batch: int) -> Round:
         feedback = jb.Feedback(played, played._replace(valid=y > 0), y, 0 * ids, tick + 1)
         return agent.update(jax.random.fold_in(key, 2 * tick + 1), state, feedback)[0]
 
+    return choose, learn
+
+
+_init = jax.jit(jb.agents.ConversionTS().init)
+
+
+def _jaxbandit(arms: int, dim: int, batch: int, programs: Callable = _programs) -> Round:
+    state = _init(jax.random.key(0), jb.Spec(arms, shared_dim=dim, batch=batch, arm_ids=arms))
+    (choose, learn), ticks = programs(arms, batch), map(np.int32, count())
+
     def play(x: np.ndarray, y: np.ndarray) -> Any:
         nonlocal state
         tick = next(ticks)
@@ -47,6 +57,15 @@ def _jaxbandit(arms: int, dim: int, batch: int) -> Round:
         return state
 
     return play
+
+
+@cache
+def _empty_programs(arms: int, batch: int) -> tuple[Callable, Callable]:
+    """They take and give the same arrays, and do nothing."""
+    jit = partial(jax.jit, keep_unused=True)
+    return jit(lambda state, tick, x: jnp.full(batch, tick)), jit(
+        lambda state, *_: jax.tree.map(jnp.copy, state), donate_argnums=0
+    )
 
 
 def _vowpal_wabbit(arms: int, dim: int, batch: int) -> Round:
@@ -95,25 +114,42 @@ _PEERS = {
     "bayesianbandits": _bayesianbandits,
     "MABWiser": _mabwiser,
 }
-_SIZES = [(8, 5, 1, 400), (8, 5, 1000, 8), (2, 200, 256, 4), (200, 20, 256, 2), (2000, 2, 256, 2)]
+# arms, features, batch, and the rounds that we play and that a peer does
+_SIZES = [
+    (8, 5, 1, 10_000, 1000),
+    (8, 5, 1000, 1000, 24),
+    (2, 200, 256, 1000, 12),
+    (200, 20, 256, 1000, 6),
+    (2000, 2, 256, 100, 6),
+]
 
 
-def _play(play: Round, x: np.ndarray, y: np.ndarray) -> Any:
-    return list(map(play, x, y))[-1]
+def _a_decision(new: Callable[[], Round], dim: int, batch: int, rounds: int) -> Timing:
+    """The mean over the first rounds of a new agent. An earlier one did the compiling."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((min(rounds, 100), batch, dim), np.float32)
+    y = (rng.random(x.shape[:2]) < 0.05).astype(np.float32)
+    compile = timed(lambda: new()(x[0], y[0]), repeats=1)[1].compile
+    play, began = new(), time.perf_counter()
+    for number in range(rounds):
+        state = play(x[number % len(x)], y[number % len(x)])
+    jax.block_until_ready(state)
+    return Timing((time.perf_counter() - began) / (rounds * batch), compile)
 
 
 def choose_and_learn() -> None:
-    rng = np.random.default_rng(0)
-    for arms, dim, batch, rounds in _SIZES:
-        x = rng.standard_normal((rounds, batch, dim), np.float32)
-        y = (rng.random((rounds, batch)) < 0.05).astype(np.float32)
-        ours, *theirs = (
-            timed(partial(_play, make(arms, dim, batch), x, y), 3)[1]
-            for make in (_jaxbandit, *_PEERS.values())
-        )
-        peers = {name: t.warm / y.size for name, t in zip(_PEERS, theirs, strict=True)}
+    """Our refits grow sparser, so we play for long. A peer's rounds all cost the same."""
+    for arms, dim, batch, ours, theirs in _SIZES:
+
+        def measured(make: Callable, rounds: int, sizes: tuple = (arms, dim, batch)) -> Timing:
+            return _a_decision(partial(make, *sizes), *sizes[1:], rounds)
+
+        peers = {name: measured(make, theirs).warm for name, make in _PEERS.items()}
         job = f"Choose and learn from Python, K={arms:,}, d={dim}, batch {batch:,}"
-        row(job, ours.per(y.size), peers)
+        row(f"{job}, {ours:,} rounds", measured(_jaxbandit, ours), peers)
+        if batch == 1:
+            empty = measured(partial(_jaxbandit, programs=_empty_programs), ours)
+            row("its two calls of JAX, with nothing in them", Timing(empty.warm))
 
 
 def one_select() -> None:

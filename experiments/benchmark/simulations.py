@@ -17,7 +17,7 @@ from jaxbandit.core.lanes import on_cpu
 
 PAPER = envs.Linear(delay=envs.Geometric(100))
 KERNEL = envs.Kernel(delay=envs.Uniform(1, 101))
-_LIKE_CONVERSION_TS = agents.NaiveTS | agents.WaitTS
+_KEEP_HISTORY = KernelAgent | agents.BootstrapTS | agents.BootstrapLinTS | agents.EnsembleTS
 
 
 def _replicas(on_one_core: int) -> int:
@@ -76,10 +76,9 @@ def every_agent() -> None:
 def _cell(agent: jb.Agent, dim: int, arms: int, horizon: int, replicas: int) -> str:
     env = replace(KERNEL if isinstance(agent, KernelAgent) else PAPER, dim=dim, arms=arms)
     by_id = isinstance(agent, CohortAgent) and not isinstance(agent, RateTS)
-    keeps_history = isinstance(agent, KernelAgent | agents.BootstrapTS | agents.EnsembleTS)
-    if horizon > 10_000 and (keeps_history or by_id or isinstance(agent, _LIKE_CONVERSION_TS)):
-        return ""
-    if keeps_history or by_id:
+    if isinstance(agent, _KEEP_HISTORY):
+        if horizon > 10_000:
+            return ""
         replicas = max(1, replicas // 100)
     try:
         timing = swept(agent, envs.Campaign(arms) if by_id else env, horizon, replicas=replicas)

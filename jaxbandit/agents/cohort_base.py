@@ -11,26 +11,31 @@ from jaxbandit.core import draws, lanes
 from jaxbandit.core.choice import choose_best
 from jaxbandit.core.linalg import dot
 from jaxbandit.core.records import Context, Decision, Feedback, Info, Spec
+from jaxbandit.core.roster import Roster, look_up_by_id
 from jaxbandit.core.settings import SettingError
 from jaxbandit.models.cohorts import Cohorts
 
 UNTRIED = 1e30  # the index of an arm that has yet to be played
 _FEW_TERMS = 12
 _COHORTS = 48
-_REQUESTS_A_REFIT = 8
+_FEWEST_REQUESTS, _MOST_A_TERM = 8, 64  # between refits
+_REFITS_A_DOUBLING = 32  # of the rounds so far
 
 
 class Members(NamedTuple):
     """Draws from a posterior. Each scores an arm by own . (1, shared) + common . features."""
 
-    own: Array  # [members, 1 + shared_dim, entries + arm slots]; an arm with no entry uses its slot
+    own: Array  # [members, 1 + shared_dim, columns], as `columns_for` counts them
     common: Array  # [members, arm_dim]
+    standards: Array  # [2, dim] a feature first loses the one, and is multiplied by the other
     floor: Array  # the share of requests that get any arm at random
 
     @staticmethod
     def of_arms(scores: Array) -> "Members":
-        """From [members, entries + arm slots] scores that depend on no features."""
-        return Members(scores[:, None], scores[:, :0], jnp.float32(0))
+        """From [members, columns] scores that depend on no features."""
+        return Members(
+            scores[:, None], scores[:, :0], jnp.zeros((2, 0), jnp.float32), jnp.float32(0)
+        )
 
 
 class State(NamedTuple):
@@ -66,7 +71,7 @@ class CohortAgent:
         members, (member_key, tie_key) = state.members, draws.split(key)
         lot, whim = draws.uniform(member_key, 2)
         member = (lot * len(members.own)).astype(jnp.int32)
-        score = partial(_scores, state.cohorts, context)
+        score = partial(_scores, state.cohorts.roster, members.standards, context)
         # Without the barrier, XLA works the scores out again for each of their five uses.
         scores = jax.lax.optimization_barrier(score(members.own[member], members.common[member]))
         mask = context.mask & (~jnp.isnan(scores) | ~(context.mask & ~jnp.isnan(scores)).any())
@@ -84,24 +89,41 @@ class CohortAgent:
             new = self._refit(key, old, feedback.clock)
             return new._replace(cohorts=new.cohorts.rolled(feedback.clock - self._wait()))
 
-        # A refit costs about what recording dim^2 / 500 requests does.
-        requests = max(_REQUESTS_A_REFIT, len(cohorts.origin) ** 2 // 500)
-        period = self.refit_every or -(-requests // len(feedback.played.id))
-        state = state._replace(cohorts=cohorts, rounds=(state.rounds + 1) % period)
-        state = refit(state) if period == 1 else lanes.when(state.rounds == 1, refit, state)
+        due = self._due(state.rounds, len(feedback.played.id), len(cohorts.origin))
+        state = state._replace(cohorts=cohorts, rounds=state.rounds + 1)
+        state = refit(state) if due is None else lanes.when(due, refit, state)
         failed = ~(jnp.isfinite(state.members.own[0].sum() + state.members.common[0].sum()))
         return state, info._replace(failed=failed)
 
+    def _due(self, rounds: Array, batch: int, dim: int) -> Array | None:
+        """Whether to refit, or None for always. A few more requests tell less and less."""
+        shortest = self.refit_every or -(-_FEWEST_REQUESTS // batch)
+        longest = self.refit_every or max(_MOST_A_TERM * (1 + dim) // batch, shortest)
+        if longest == 1:
+            return None
+        stretch = jnp.clip(rounds // (shortest * _REFITS_A_DOUBLING), 1, longest // shortest)
+        return rounds % (shortest << (31 - jax.lax.clz(stretch))) == 0
 
-def _scores(cohorts: Cohorts, context: Context, own: Array, common: Array) -> Array:
+
+def _scores(
+    roster: Roster | None, standards: Array, context: Context, own: Array, common: Array
+) -> Array:
     """One member's score for each arm."""
-    scores, origin = jnp.zeros(context.mask.shape, jnp.float32), cohorts.origin
-    if cohorts.roster is not None:
-        shared, entries = len(own) - 1, len(cohorts.roster.ids)
-        values = own[0] + _combined(context.shared[:shared] - origin[:shared], own[1:])
-        scores += cohorts.roster.look_up(context.arm_id, values[:entries], values[entries:])
+    scores, (centre, factor) = jnp.zeros(context.mask.shape, jnp.float32), standards
+    if len(own):
+        shared = slice(len(own) - 1)
+        x = jnp.pad(
+            (context.shared[shared] - centre[shared]) * factor[shared], (1, 0), constant_values=1
+        )
+        values = _combined(x, own)
+        if roster is None:
+            # An id that the spec ruled out is played, and so is counted as having found no room.
+            scores += look_up_by_id(context.arm_id, values, jnp.float32(UNTRIED))
+        else:
+            scores += roster.look_up(context.arm_id, *jnp.split(values, [len(roster.ids)]))
     if len(common):
-        scores += _combined(common, context.features.T - origin[-len(common) :, None])
+        of_arm = slice(-len(common), None)
+        scores += _combined(common * factor[of_arm], context.features.T - centre[of_arm, None])
     return scores
 
 
@@ -113,11 +135,16 @@ def _combined(weights: Array, rows: Array) -> Array:
 
 
 def empty_cohorts(spec: Spec, dim: int, by_arm: bool = True) -> Cohorts:
-    """With room for the arms in use, and as many again that are retired or away for a while."""
-    entries = 2 * (spec.live_arms or spec.arms)
-    if spec.live_arms is None and spec.arm_ids is not None:
-        entries = spec.arm_ids
-    return Cohorts.empty(_COHORTS, entries if by_arm else None, dim, spec.window)
+    """With an entry for each id or, if that is fewer, for twice the arms in use."""
+    room = 2 * (spec.live_arms or spec.arm_ids or spec.arms)
+    if not by_arm or (spec.arm_ids is not None and spec.arm_ids <= room):
+        return Cohorts.empty(_COHORTS, (by_arm and spec.arm_ids) or 1, dim, spec.window)
+    return Cohorts.empty(_COHORTS, room, dim, spec.window)._replace(roster=Roster.empty(room))
+
+
+def columns_for(spec: Spec, cohorts: Cohorts) -> int:
+    """A member scores each entry and, where arms come and go, a new arm in each slot."""
+    return cohorts.plays.shape[1] + (0 if cohorts.roster is None else spec.arms)
 
 
 def members_for(spec: Spec, members: int | None) -> int:
@@ -128,7 +155,7 @@ def members_for(spec: Spec, members: int | None) -> int:
 def arms_only(spec: Spec, members: int) -> tuple[Cohorts, Members]:
     """The start of an agent that tells arms apart by their ids, and ignores all features."""
     cohorts = empty_cohorts(spec, dim=0)
-    scores = jnp.zeros((members, cohorts.plays.shape[1] + spec.arms), jnp.float32)
+    scores = jnp.zeros((members, columns_for(spec, cohorts)), jnp.float32)
     return cohorts, Members.of_arms(scores)
 
 

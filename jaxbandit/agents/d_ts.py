@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -14,6 +13,7 @@ from jaxbandit.agents.cohort_base import (
     members_for,
     per_arm,
 )
+from jaxbandit.core import draws
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Spec
 from jaxbandit.core.settings import whole
@@ -35,7 +35,7 @@ class DTS(CohortAgent):
     members: int | None = whole(None)
     """Draws at each refit. By default one for each request of a batch, from 32 to 256."""
     refit_every: int | None = whole(None)
-    """Rounds between refits. By default enough for 8 requests."""
+    """Rounds between refits. By default they start 8 requests apart, and grow sparser."""
 
     @staticmethod
     def _mark(delay: Array) -> Array:
@@ -64,5 +64,5 @@ class DTS(CohortAgent):
         fit = lax.fori_loop(0, _CYCLES, cycle, state.belief)
         failures = jnp.maximum(1 + matured(fit[1]) - seen, 1)
         shape = state.members.own[:, 0].shape
-        rates = jax.random.beta(key, 1 + seen, failures, shape, jnp.float32)
+        rates = draws.beta(key, *(jnp.broadcast_to(count, shape) for count in (1 + seen, failures)))
         return state._replace(members=Members.of_arms(rates), belief=fit)

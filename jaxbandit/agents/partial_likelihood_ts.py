@@ -46,7 +46,7 @@ class PartialLikelihoodTS(CohortAgent):
     members: int | None = whole(None)
     """Draws at each refit. By default one for each request of a batch, from 32 to 256."""
     refit_every: int | None = whole(None)
-    """Rounds between refits. By default enough for 8 requests."""
+    """Rounds between refits. By default they start 8 requests apart, and grow sparser."""
 
     def _start(self, spec: Spec) -> tuple[Cohorts, Members, Periods]:
         check_whole("PartialLikelihoodTS: the number of arms", spec.arms, at_most=_MOST_ARMS)
@@ -76,8 +76,7 @@ class PartialLikelihoodTS(CohortAgent):
 
     def _with_latest_period(self, state: State, clock: Array) -> Periods:
         cohorts, old = state.cohorts, state.belief
-        assert cohorts.roster is not None
-        first = per_arm(state, cohorts.roster.first)
+        first = old.first if cohorts.roster is None else per_arm(state, cohorts.roster.first)
         stays = first == old.first
         counts, mode = jnp.where(stays[None, None], old.counts, 0), jnp.where(stays, old.mode, 0)
         events = per_arm(state, cohorts.conversions.sum(axis=0)) - counts[:, 1].sum(axis=0)

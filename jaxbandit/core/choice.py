@@ -6,6 +6,8 @@ from jax import Array, lax
 from jaxbandit.core import draws
 from jaxbandit.core.records import Decision
 
+_WORD = 32
+
 
 def choose_best(key: Array, scores: Array, mask: Array) -> Decision:
     """Play the available arm with the highest score, breaking ties at random.
@@ -26,15 +28,20 @@ def choose_best(key: Array, scores: Array, mask: Array) -> Decision:
     draw = draws.integers(key)
     member = draw % len(scores)
     skipped = (draw // len(scores)) % jnp.maximum(ties[member], 1)
-    arm = (_counted(best[member]) <= skipped).sum(dtype=jnp.int32)
+    arm = _true_after(best[member], skipped)
     return Decision(jnp.where(mask.any(), arm, -1), shares.mean(axis=0))
 
 
-def _counted(flags: Array) -> Array:
-    """The running count of true flags."""
-    if len(flags) > 32:
-        return jnp.cumsum(flags, dtype=jnp.int32)
-    # As the bits of one word, which is several times faster in a batch.
+def _true_after(flags: Array, skipped: Array) -> Array:
+    """The index of the true flag that follows `skipped` others."""
+    if len(flags) > _WORD:
+        words = jnp.pad(flags, (0, -len(flags) % _WORD)).reshape(-1, _WORD)
+        counts = words.sum(axis=1, dtype=jnp.int32)
+        passed = jnp.cumsum(counts) <= skipped
+        word, rest = passed.sum(dtype=jnp.int32), skipped - jnp.where(passed, counts, 0).sum()
+        return _WORD * word + _true_after(words[word], rest)
+    # Counting the bits of one word is several times faster in a batch than a running sum.
     bit = jnp.uint32(1) << jnp.arange(len(flags), dtype=jnp.uint32)
-    word = jnp.where(flags, bit, 0).sum(dtype=jnp.uint32)
-    return lax.population_count(word & (2 * bit - 1)).astype(jnp.int32)
+    bits = jnp.where(flags, bit, 0).sum(dtype=jnp.uint32)
+    counted = lax.population_count(bits & (2 * bit - 1)).astype(jnp.int32)
+    return (counted <= skipped).sum(dtype=jnp.int32)

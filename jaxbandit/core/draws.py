@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+_TRIES = 4
+
 
 def _quantile_over_x(t: np.ndarray) -> np.ndarray:
     """The normal quantile at (1 + x) / 2, over x, where (t + 3)^2 = 2 - ln(1 - x^2)."""
@@ -49,6 +51,27 @@ def normal(key: Array, *shape: int) -> Array:
     t = jnp.sqrt(2 - jnp.log((1 - x) * (1 + x))) - 3
     ratio = functools.reduce(lambda rest, term: rest * t + term, _QUANTILE.coef[::-1].tolist())
     return (x * ratio).reshape(shape)
+
+
+def beta(key: Array, a: Array, b: Array) -> Array:
+    """For shapes of one size that are all at least 1."""
+    first, second = _gamma(key, jnp.stack([a, b]))
+    return first / (first + second)
+
+
+def _gamma(key: Array, shape: Array) -> Array:
+    """Marsaglia and Tsang's method. It accepts over 95% of its tries, so a few are enough."""
+    d = shape - 1 / 3
+
+    def attempt(found: Array, key: Array) -> tuple[Array, None]:
+        normal_key, uniform_key = split(key)
+        z = normal(normal_key, *d.shape)
+        y = z / jnp.sqrt(9 * d)
+        bound = z * z / 2 + d * (3 * jnp.log1p(y) - y * (3 + y * (3 + y)))
+        accepted = jnp.log(uniform(uniform_key, *d.shape)) < bound  # never for NaN
+        return jnp.where(accepted, d * (1 + y) ** 3, found), None
+
+    return jax.lax.scan(attempt, d, split(key, _TRIES))[0]
 
 
 def _words(key: Array, *shape: int) -> Array:

@@ -1,6 +1,6 @@
 """Gives each arm an entry in a table of fixed size, however many arms come and go."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -35,9 +35,7 @@ class Roster(NamedTuple):
     def look_up(self, arm_id: Array, values: Array, missing: Array) -> Array:
         """From a value for each entry, each arm's own."""
         if len(self.ids) <= _FEW:
-            for row in range(len(self.ids)):
-                missing = jnp.where(arm_id == self.ids[row], values[row], missing)
-            return missing
+            return _compared(self.ids, arm_id, values, missing)
         entry = take(self.order, jnp.searchsorted(self.ids[self.order], arm_id))
         return jnp.where(self.ids[entry] == arm_id, values[entry], missing)
 
@@ -59,3 +57,16 @@ class Roster(NamedTuple):
 
     def seen(self, entry: Array, played: Plays) -> "Roster":
         return self._replace(latest=put(self.latest, entry, played.id))
+
+
+def look_up_by_id(arm_id: Array, values: Array, missing: Array) -> Array:
+    """`Roster.look_up` where arms stay, so that entry i is for the id i."""
+    if len(values) <= _FEW:
+        return _compared(range(len(values)), arm_id, values, missing)
+    return jnp.where((arm_id >= 0) & (arm_id < len(values)), take(values, arm_id), missing)
+
+
+def _compared(ids: Any, arm_id: Array, values: Array, missing: Array) -> Array:
+    for row in range(len(ids)):
+        missing = jnp.where(arm_id == ids[row], values[row], missing)
+    return missing

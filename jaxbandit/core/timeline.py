@@ -1,6 +1,5 @@
 """All of the past in a fixed number of spans, which widen in proportion to their age."""
 
-from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -9,6 +8,7 @@ from jax import Array
 
 from jaxbandit.core.records import Plays
 from jaxbandit.core.settings import LARGEST_WHOLE
+from jaxbandit.core.vectors import close_up
 
 T = TypeVar("T")
 
@@ -62,15 +62,9 @@ class Timeline(NamedTuple):
         age = jnp.maximum(clock - self.latest[1:], 1).astype(jnp.float32)
         pair = jnp.argmin(jnp.where(filled[:-1] & filled[1:], width / age, 0))
 
-        def merge(combine: Callable, rows: Array, nothing: Array | int) -> Array:
-            index = jnp.arange(len(rows)).reshape(-1, *[1] * (rows.ndim - 1))
-            next_rows = jnp.concatenate([rows[1:], jnp.full_like(rows[:1], nothing)])
-            both = combine(rows, next_rows)
-            return jnp.where(index < pair, rows, jnp.where(index == pair, both, next_rows))
-
         timeline = Timeline(
-            merge(jnp.maximum, self.end, self.end[-1]),
-            merge(jnp.minimum, self.earliest, LARGEST_WHOLE),
-            merge(jnp.maximum, self.latest, -1),
+            close_up(self.end, pair, jnp.maximum, self.end[-1]),
+            close_up(self.earliest, pair, jnp.minimum, LARGEST_WHOLE),
+            close_up(self.latest, pair, jnp.maximum, -1),
         )
-        return timeline, jax.tree.map(lambda rows: merge(jnp.add, rows, 0), sums)
+        return timeline, jax.tree.map(lambda rows: close_up(rows, pair, jnp.add, 0), sums)

@@ -18,6 +18,7 @@ from jaxbandit.core import lanes
 
 _BLOCK = 16
 _LONGEST_LOOP = 2**16  # past this, adding one by one loses too many digits in float32
+_SMALL = 2**14  # elements, which are sooner all copied than some picked out
 _LONGEST_PAIRWISE = 128  # up to here, comparing all pairs beats sorting
 
 _get = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
@@ -67,9 +68,40 @@ def put(table: Array, index: Array, values: Array | int, axis: Literal[0, -1] = 
     return _scatter(table, index, values, None, axis, add=False)
 
 
-def tally(table: Array, index: Array, values: Array | int, count: Array | None = None) -> Array:
-    """Add `values` to the rows at `index` likewise. Values from `count` on must be 0."""
-    return _scatter(table, index, values, count, 0, add=True)
+def tally(
+    table: Array,
+    index: Array,
+    values: Array | int,
+    count: Array | None = None,
+    through: Callable[[Array], Array] | None = None,
+) -> Array:
+    """Add `values` to the rows at `index` likewise. Values from `count` on must be 0.
+
+    Each may first go `through` a function, whose results then need not all be held at once.
+    """
+    return _scatter(table, index, values, count, 0, add=True, through=through)
+
+
+def close_up(rows: Array, pair: Array, combine: Callable, nothing: Array | int) -> Array:
+    """Combine row `pair` with the next, move the later rows up, and end with one of `nothing`."""
+    last = len(rows) - 1
+
+    def in_turn(pair: Array, rows: Array, nothing: Array) -> Array:
+        def move(i: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+            # The next row is read ahead, since XLA writes in place only before reads.
+            rows = _set(now[0], now[1], i, 0)
+            return rows, jnp.where(i + 1 < last, _get(rows, i + 2), nothing)
+
+        both = combine(_get(rows, pair), _get(rows, pair + 1))
+        return lax.fori_loop(pair, jnp.int32(last + 1), move, (rows, both))[0]
+
+    def in_parallel(pair: Array, rows: Array, nothing: Array) -> Array:
+        index = jnp.arange(len(rows)).reshape(-1, *[1] * (rows.ndim - 1))
+        later = jnp.concatenate([rows[1:], jnp.full_like(rows[:1], nothing)])
+        return jnp.where(index < pair, rows, jnp.where(index == pair, combine(rows, later), later))
+
+    args = pair, rows, jnp.asarray(nothing, rows.dtype)
+    return in_parallel(*args) if rows.size <= _SMALL else _by_device(in_turn, in_parallel, *args)
 
 
 def true_places(flags: Array, count: Array) -> Array:
@@ -139,7 +171,13 @@ def prepend(few: Array, many: Array) -> Array:
 
 
 def _scatter(
-    table: Array, index: Array, values: Array | int, count: Array | None, axis: int, add: bool
+    table: Array,
+    index: Array,
+    values: Array | int,
+    count: Array | None,
+    axis: int,
+    add: bool,
+    through: Callable[[Array], Array] | None = None,
 ) -> Array:
     axis, shape = axis % table.ndim, list(table.shape)
     size, shape[axis] = shape[axis], len(index)
@@ -147,7 +185,7 @@ def _scatter(
     def in_turn(count: Array, index: Array, table: Array, values: Array) -> Array:
         def visit(i: Array, table: Array) -> Array:
             place, value = _get(index, i), _get(values, i, axis)
-            old = _get(table, place, axis)
+            old, value = _get(table, place, axis), through(value) if through else value
             new = jnp.where(place < size, old + value if add else value, old)
             return _set(table, new, place, axis)
 
@@ -155,13 +193,15 @@ def _scatter(
 
     def in_parallel(_: Array, index: Array, table: Array, values: Array) -> Array:
         cells = table.at[_cells(table, index, axis)]
+        values = jax.vmap(through)(values) if through else values
         return (cells.add if add else cells.set)(values, mode="drop")
 
     if count is None:
         # An end that depends on the data also keeps XLA from unrolling a loop of one step, fusing
         # the write into its readers, and copying the table to allow that.
         count = extent(index < size)
-    values = jnp.broadcast_to(jnp.asarray(values, table.dtype), shape)
+    values = jnp.asarray(values, table.dtype)
+    values = values if through else jnp.broadcast_to(values, shape)
     return _by_device(in_turn, in_parallel, count, index.astype(jnp.int32), table, values)
 
 

@@ -107,7 +107,7 @@ def _shares(
     played, arrived, now = _events(log, tick)
     slots = max(8, len(offered))
     batch = int(2 ** np.clip(np.ceil(np.log2(len(played) / 64)), 10, 16))
-    spec = Spec(arms=slots, batch=batch, window=int(_in_ticks(log.within, tick)))
+    spec = Spec(arms=slots, arm_ids=slots, batch=batch, window=int(_in_ticks(log.within, tick)))
     mask, nothing = np.pad(offered, (0, slots - len(offered))), np.zeros((slots, 0), np.float32)
     request: Any = nothing[0], nothing, mask, np.arange(slots, dtype=np.int32)
     step = quickly(_step) if batch * slots <= _QUICK_CELLS else jax.jit(_step)

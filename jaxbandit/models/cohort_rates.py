@@ -16,94 +16,98 @@ from jaxbandit.core.linalg import dot
 from jaxbandit.models.cohorts import Cohorts
 from jaxbandit.models.delay_bins import Maturity
 from jaxbandit.models.rate_prior import Prior
+from jaxbandit.models.rate_terms import Terms
 from jaxbandit.models.two_level import TwoLevel
 
 _SUREST = 0.9  # a higher rate adds no more weight, since the rate varies among decisions
 _FORESIGHT = 0.8  # the share of the evidence still to come that narrows a draw already
+_MISFIT = 0.4  # of the correction for an arm's own delays, which are no exact tilt of the pool's
 
 
 class Rates(NamedTuple):
-    """The posterior of theta and phi, interleaved, on standardised features."""
+    """The posterior of theta and phi, on standardised features."""
 
+    terms: Terms
     prior: Prior
     now: TwoLevel
     soon: TwoLevel  # as narrow as it will be when most pending outcomes are in
+    lateness: Array  # [arms] the mean over the delays that each could have shown so far
     unit: Array  # the overall rate
     centre: Array  # [1 + dim]
     scale: Array
 
     @staticmethod
-    def fit(cohorts: Cohorts, maturity: Maturity, factors: Array, own: int, new: int) -> "Rates":
-        """Each arm has its own first `own` terms of x. `new` arms without data follow the rest."""
-        gram, hits = cohorts.sums.gram, cohorts.sums.hits
-        unit = (cohorts.conversions.sum() + 0.5) / (dot(maturity.share, cohorts.plays).sum() + 1)
-        centre, scale = _standards(gram.sum(axis=(0, 1)), cohorts.origin)
+    def fit(terms: Terms, cohorts: Cohorts, maturity: Maturity, factors: Array) -> "Rates":
+        hits, (seen, tilt, _) = cohorts.sums.hits, maturity.moments
+        unit = (cohorts.conversions.sum() + 0.5) / (dot(seen, cohorts.plays).sum() + 1)
 
-        prior = Prior.of(factors, (cohorts.origin + centre[1:]) / scale[1:], own)
-
-        def standardised(sums: Array) -> Array:
-            shape = (1,) * (sums.ndim - 1) + (-1,)
-            return (sums - sums[..., :1] * centre.reshape(shape)) / scale.reshape(shape)
-
-        def summed(weights: Array, rows: Array) -> Array:
-            total = dot(weights, rows.reshape(len(rows), -1)).reshape(-1, *rows.shape[1:])
-            return jnp.pad(total, [(0, 0), (0, new)] + [(0, 0)] * (rows.ndim - 2))
+        def summed(weights: list[Array], rows: Array) -> Array:
+            return dot(jnp.stack(weights), rows.reshape(len(rows), -1)).reshape(-1, *rows.shape[1:])
 
         def once(share: Array) -> Array:
             """A decision converts once at most, which tells this much more than Poisson counts."""
             return unit / jnp.maximum(1 - unit * share, 1 - _SUREST)
 
-        seen, lateness = maturity.moments[:2]
-        weights = jnp.stack([1 + once(seen) * seen, once(seen) * lateness])
-        counted, marks = summed(weights, hits[:, :, 0]), hits[:, :, 1].sum(axis=0)
-        late = (marks - maturity.centre * hits[:, :, 0].sum(axis=0)) / maturity.scale
-        score = standardised(
-            jnp.stack([counted[0], counted[1] + jnp.pad(late, ((0, new), (0, 0)))])
-        )
-        score = score.transpose(1, 2, 0).reshape(score.shape[1], -1)
-
-        def posterior(moments: Array) -> TwoLevel:
+        def informative(moments: Array) -> Array:
             share, tilt, _ = moments
-            weights = moments + once(share)[None] * jnp.stack([share**2, share * tilt, tilt**2])
-            grams = unit * standardised(standardised(summed(weights, gram)).mT)
-            information = jnp.stack([grams[:2], grams[1:]]).transpose(2, 3, 0, 4, 1)
-            size = score.shape[1]
-            return TwoLevel.of(
-                information.reshape(-1, size, size),
-                score,
-                *prior,
-            )
+            return moments + once(share)[None] * jnp.stack([share**2, share * tilt, tilt**2])
 
+        # All that is needed of the cohorts' matrices comes from one pass over them.
         soon = maturity.moments + _FORESIGHT * (maturity.in_the_end[:, None] - maturity.moments)
-        both = jax.lax.map(posterior, jnp.stack([maturity.moments, soon]))
-        now, soon = (jax.tree.map(lambda a, i=i: a[i], both) for i in range(2))
-        return Rates(prior, now, soon, unit, centre, scale)
+        weights = [jnp.ones_like(seen), *informative(maturity.moments), *informative(soon)]
+        grams = summed(weights, cohorts.sums.gram)
+        centre, scale = _standards(grams[0].sum(axis=0), cohorts.origin)
+        prior = Prior.of(terms, factors, (cohorts.origin + centre[1:]) / scale[1:])
 
-    def draw(self, key: Array, shared_width: Array, width: Array) -> Array:
-        """[arms, 1 + dim, count] draws of theta, spread these many times as wide as `soon`."""
-        shared, own = self.now.mean[::2, None], self.now.own_mean[:, ::2, None]
-        # The noise in a count grows with the arm's own rate.
-        level = jnp.maximum(shared[0, 0] + own[:, :1].sum(axis=(1, 2)), 0.25)
-        shared_noise, own_noise = self.soon.deviations(
-            key, shared_width, jnp.outer(level**0.5, width)
+        def standardised(sums: Array) -> Array:
+            shape = (1,) * (sums.ndim - 1) + (-1,)
+            return (sums - sums[..., :1] * centre.reshape(shape)) / scale.reshape(shape)
+
+        total, counted, tilted = summed(
+            [weights[0], 1 + once(seen) * seen, once(seen) * tilt], hits
         )
-        return self._for_x(shared + shared_noise[::2], own + own_noise[:, ::2])
+        late = tilted[:, 0] + (total[:, 1] - maturity.centre * total[:, 0]) / maturity.scale
+        score = terms.vector(standardised(jnp.stack([counted[:, 0], late])))
+
+        def posterior(grams: Array) -> TwoLevel:
+            information = terms.matrix(unit * standardised(standardised(grams).mT))
+            return TwoLevel.of(information, score, *prior)
+
+        both = jax.lax.map(posterior, grams[1:].reshape(2, 3, *grams.shape[1:]))
+        now, later = (jax.tree.map(lambda a, i=i: a[i], both) for i in range(2))
+        lateness = grams[2, :, 0, 0] / jnp.maximum(grams[1, :, 0, 0], 1e-9)
+        return Rates(terms, prior, now, later, lateness, unit, centre, scale)
+
+    def draw(self, key: Array, shared_width: Array, width: Array, new: int) -> tuple[Array, Array]:
+        """Draws of theta, spread these many times as wide as `soon`, for `new` untried arms too.
+
+        They are each arm's [arms, 1 + shared_dim, count] departures, and the [arm_dim, count]
+        slopes on arms' features. The rest of theta adds the same to every arm's rate.
+        """
+        theta, mean = self.terms.theta, self.now.mean
+        soon = self.soon.with_new_arms(new, self.prior.own_variance)
+        own_mean = jnp.pad(self.now.own_mean, [(0, new), (0, 0)])
+        widths = jnp.zeros_like(own_mean[:, theta])
+        if self.terms.by_arm:
+            # The noise in a count grows with the arm's own rate.
+            level = jnp.maximum(mean[theta][0] + own_mean[:, theta][:, :1], 0.25)
+            misfit = _MISFIT * (mean[0] + own_mean[:, 0]) * jnp.pad(self.lateness, (0, new))
+            misfit /= soon.own_root[:, theta.start, theta.start]
+            widths = jnp.sqrt(level + jnp.outer(misfit**2, jnp.arange(widths.shape[1]) == 0))
+        shared, own = soon.deviations(key, shared_width, widths[:, :, None] * width[None, None])
+        common = (mean[:, None] + shared)[theta][1 + self.terms.shared_dim :]
+        return own_mean[:, theta, None] + own, common
 
     def expected(self, cohorts: Cohorts, maturity: Maturity) -> Array:
         """[cohorts, entries]: the conversions that the fit expects to have seen."""
-        own = self.now.own_mean[: cohorts.plays.shape[1]]
-        both = self._for_x(
-            self.now.mean.reshape(-1, 2), own.reshape(len(own), own.shape[1] // 2, 2)
+        own, mean = self.now.own_mean, self.now.mean
+        both = self.terms.apart(mean[None] + jnp.pad(own, [(0, 0), (0, len(mean) - own.shape[1])]))
+        slopes = self.unit * both / self.scale[None, None]
+        totals = dot(slopes.swapaxes(0, 1), cohorts.sums.gram[:, :, 0].transpose(1, 2, 0))
+        rate, tilt = (
+            totals.transpose(1, 2, 0) - dot(slopes, self.centre)[:, None] * cohorts.plays[None]
         )
-        totals = (cohorts.sums.gram[:, :, 0, :, None] * both[None]).sum(axis=2)
-        return (totals * maturity.moments[:2].T[:, None]).sum(axis=2)
-
-    def _for_x(self, shared: Array, own: Array) -> Array:
-        """Each arm's coefficients, for x as `Cohorts` has it. The last axis is a batch."""
-        total = shared[None] + jnp.pad(own, [(0, 0), (0, len(shared) - own.shape[1]), (0, 0)])
-        slopes = self.unit * total / self.scale[None, :, None]
-        moved = (slopes * self.centre[None, :, None]).sum(axis=1, keepdims=True)
-        return slopes - jnp.where(jnp.arange(len(shared))[None, :, None] == 0, moved, 0)
+        return rate * maturity.moments[0][:, None] + tilt * maturity.moments[1][:, None]
 
 
 def _standards(gram: Array, origin: Array) -> tuple[Array, Array]:

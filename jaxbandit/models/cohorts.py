@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxbandit.core import lanes
 from jaxbandit.core.linalg import dot
@@ -14,6 +14,8 @@ from jaxbandit.core.roster import Roster
 from jaxbandit.core.timeline import Timeline
 from jaxbandit.core.vectors import take, tally
 from jaxbandit.models.delay_bins import Maturity, bin_edges, bin_marks, bin_of, learn_maturity
+
+_FEW_ENTRIES = 8  # up to here, a matrix product for each beats adding one request at a time
 
 
 class Sums(NamedTuple):
@@ -31,20 +33,22 @@ class Cohorts(NamedTuple):
 
     timeline: Timeline
     sums: Sums
-    roster: Roster | None  # without one, all arms share an entry
+    roster: Roster | None  # without one, an arm's entry is its id, or all share the only one
     origin: Array  # the first decision's features, which keeps the digits of one like a year
     edges: Array  # of the bins; the last is one more than the longest delay that counts
+    heard: Array  # one more than the latest time at which a conversion happened
 
     @staticmethod
-    def empty(cohorts: int, entries: int | None, dim: int, window: int | None) -> "Cohorts":
-        edges, rows = bin_edges(window), (entries or 1, 1 + dim)
+    def empty(cohorts: int, entries: int, dim: int, window: int | None) -> "Cohorts":
+        edges, rows = bin_edges(window), (entries, 1 + dim)
         shapes = (), (), (*rows, 1 + dim), (rows[0], 2, 1 + dim), (len(edges) - 1,)
         return Cohorts(
             Timeline.empty(cohorts),
             Sums(*(jnp.zeros((cohorts, *shape), jnp.float32) for shape in shapes)),
-            Roster.empty(entries) if entries else None,
+            None,
             jnp.zeros(dim, jnp.float32),
             jnp.asarray(edges),
+            jnp.int32(0),
         )
 
     @property
@@ -59,7 +63,8 @@ class Cohorts(NamedTuple):
 
     def maturity(self, clock: Array) -> Maturity:
         """Under one delay law for all arms."""
-        ages = self.timeline.ages(clock)
+        # Conversions from beyond the clock show that some of the time up to them is known too.
+        ages = self.timeline.ages(clock)[0], self.timeline.ages(jnp.maximum(clock, self.heard))[1]
         return learn_maturity(self.edges, ages, self.sums.weight, self.sums.delays)
 
     def record(
@@ -77,8 +82,12 @@ class Cohorts(NamedTuple):
 
     def faded(self, kept: Array) -> "Cohorts":
         """Keep only this share of each cohort's weight."""
-        scaled = jax.tree.map(lambda a: a * kept.reshape(-1, *[1] * (a.ndim - 1)), self.sums)
-        return self._replace(sums=scaled._replace(decisions=self.sums.decisions))
+
+        def fade(sums: Sums) -> Sums:
+            scaled = jax.tree.map(lambda a: a * kept.reshape(-1, *[1] * (a.ndim - 1)), sums)
+            return scaled._replace(decisions=sums.decisions)
+
+        return self._replace(sums=lanes.when((kept < 1).any(), fade, self.sums))
 
     def rolled(self, clock: Array) -> "Cohorts":
         """Start a new cohort."""
@@ -88,7 +97,7 @@ class Cohorts(NamedTuple):
     def _enrolled(self, played: Plays) -> tuple["Cohorts", Array]:
         """Find each play's entry, after emptying one for each new arm."""
         if self.roster is None:
-            return self, jnp.zeros_like(played.id)
+            return self, self._fixed_entries(played)
         nowhere = len(self.roster.ids)
 
         def entries(roster: Roster) -> Array:
@@ -106,22 +115,24 @@ class Cohorts(NamedTuple):
         roster, entry, gram, hits = lanes.when(unknown, admit, before)
         return self._replace(roster=roster, sums=self.sums._replace(gram=gram, hits=hits)), entry
 
+    def _fixed_entries(self, plays: Plays) -> Array:
+        if (entries := self.plays.shape[1]) == 1:
+            return jnp.zeros_like(plays.arm_id)
+        return jnp.where(plays.arm_id >= 0, plays.arm_id, entries)
+
     def _with_plays(self, played: Plays, entry: Array, counts: Array) -> "Cohorts":
         sums, origin = self.sums, self.origin
         first = played.rows[jnp.argmax(counts), : len(origin)]
         self = self._replace(origin=jnp.where(sums.decisions.any() | ~counts.any(), origin, first))
         x, last = self._rows(played, counts), len(sums.gram) - 1
-        if self.roster is None:
-            gram = sums.gram[last] + dot(x.T, x)[None]
-        else:
-            gram = tally(sums.gram[last], entry, x[:, :, None] * x[:, None])
+        gram = _with_products(sums.gram, jnp.where(counts, entry, self.plays.shape[1]), x)
         added = jnp.where(jnp.arange(last + 1) == last, counts.sum(dtype=jnp.float32), 0)
         return self._replace(
             timeline=self.timeline.extended(played),
             sums=sums._replace(
                 decisions=sums.decisions + added,
                 weight=sums.weight + added,
-                gram=lax.dynamic_update_index_in_dim(sums.gram, gram, last, 0),
+                gram=gram,
             ),
         )
 
@@ -130,7 +141,8 @@ class Cohorts(NamedTuple):
         (cohorts, entries), bins = self.plays.shape, sums.delays.shape[1]
         counts = arrived.usable & (feedback.value > 0) & (delay >= 0) & (delay < self.edges[-1])
         cohort, column = self.timeline.span_of(arrived.id), bin_of(delay)
-        entry = 0 if self.roster is None else self.roster.credited(arrived)
+        roster = self.roster
+        entry = self._fixed_entries(arrived) if roster is None else roster.credited(arrived)
         weight = take(sums.weight / jnp.maximum(sums.decisions, 1), cohort)
         marks = take(bin_marks(self.edges), column) if mark is None else mark(delay)
         x = self._rows(arrived, counts) * weight[:, None]
@@ -141,9 +153,23 @@ class Cohorts(NamedTuple):
         cell = jnp.where(counts, cohort * bins + column, cohorts * bins)
         delays = tally(sums.delays.reshape(-1), cell, x[:, 0])
         return self._replace(
-            sums=sums._replace(hits=hits.reshape(sums.hits.shape), delays=delays.reshape(-1, bins))
+            sums=sums._replace(hits=hits.reshape(sums.hits.shape), delays=delays.reshape(-1, bins)),
+            heard=jnp.maximum(self.heard, jnp.where(counts, arrived.time + delay + 1, 0).max()),
         )
 
     def _rows(self, plays: Plays, counts: Array) -> Array:
         features = plays.rows[:, : len(self.origin)] - self.origin[None]
         return jnp.where(counts[:, None], jnp.pad(features, ((0, 0), (1, 0)), constant_values=1), 0)
+
+
+def _with_products(gram: Array, entry: Array, x: Array) -> Array:
+    """Add each x x' to its entry in the newest cohort."""
+    cohorts, entries, size, _ = gram.shape
+    if entries <= _FEW_ENTRIES and len(x) > entries:
+        own = jnp.where(entry[None, None] == jnp.arange(entries)[:, None, None], x.T[None], 0)
+        products = dot(own.reshape(-1, len(x)), x).reshape(gram[-1:].shape)
+        # Where the index depends on the data, XLA adds in place.
+        return tally(gram, jnp.where((entry < entries).any(), cohorts - 1, cohorts)[None], products)
+    cell = (cohorts - 1) * entries + entry
+    cells = tally(gram.reshape(-1, size, size), cell, x, through=lambda x: jnp.outer(x, x))
+    return cells.reshape(gram.shape)

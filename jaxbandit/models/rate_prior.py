@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit.models.rate_terms import Terms
 from jaxbandit.models.two_level import TwoLevel
 
 # First guesses of variances, by [the level or all slopes together, theta or phi].
@@ -16,7 +17,7 @@ _NARROWEST = 0.08
 
 
 class Prior(NamedTuple):
-    """Independent normals, with theta and phi interleaved."""
+    """Independent normals."""
 
     mean: Array  # of the shared coefficients
     variance: Array
@@ -27,7 +28,7 @@ class Prior(NamedTuple):
         return jnp.ones((2, *_SHARED.shape), jnp.float32)
 
     @staticmethod
-    def of(factors: Array, offsets: Array, own: int) -> "Prior":
+    def of(terms: Terms, factors: Array, offsets: Array) -> "Prior":
         """`offsets` are the features' means over their standard deviations.
 
         Features far from 0 are amounts, which as in ridge regression without an intercept are
@@ -38,31 +39,38 @@ class Prior(NamedTuple):
         # The agent's own choices move centred features a little, which must not steer its prior.
         offset *= 1 - 1 / (1 + 2 * offset**4)
         unexplained = 1 / (1 + dim * offset**2)
-        theta = jnp.append(1, jnp.full(dim, offset * unexplained))
         narrowing = jnp.stack([1, jnp.maximum(unexplained, _NARROWEST)])[:, None]
+        kinds = _kinds(terms)
         return Prior(
-            jnp.stack([theta, jnp.zeros_like(theta)], axis=1).reshape(-1),
-            _spread_over(1 + dim, factors[0] * narrowing * _SHARED),
-            _spread_over(own, factors[1] * _OWN),
+            kinds[0] + kinds[2] * offset * unexplained,
+            _spread_over(kinds, factors[0] * narrowing * _SHARED),
+            _spread_over(kinds[:, : terms.own], factors[1] * _OWN),
         )
 
-    def learned(self, factors: Array, fit: TwoLevel) -> Array:
+    def learned(self, terms: Terms, factors: Array, fit: TwoLevel) -> Array:
         """A step of MacKay's empirical Bayes, for the factors that this prior was made with."""
-        of_shared, of_own = fit.variances()
-        shared = _mackay(factors[0], (fit.mean - self.mean)[None], of_shared[None], self.variance)
-        own = _mackay(factors[1], fit.own_mean, of_own, self.own_variance)
+        kinds, (of_shared, of_own) = _kinds(terms), fit.variances()
+        moves = (fit.mean - self.mean)[None]
+        shared = _mackay(kinds, factors[0], moves, of_shared[None], self.variance)
+        own = _mackay(kinds[:, : terms.own], factors[1], fit.own_mean, of_own, self.own_variance)
         return jnp.stack([jnp.stack([factors[0, 0], shared[1]]), own])
 
 
-def _spread_over(terms: int, variances: Array) -> Array:
-    """The variance of each coefficient. The slopes divide theirs."""
-    is_slope = jnp.arange(terms)[:, None] > 0
-    return jnp.where(is_slope, variances[1:] / max(terms - 1, 1), variances[:1]).reshape(-1)
+def _kinds(terms: Terms) -> np.ndarray:
+    """[4, coefficients]: 1 under the first guess that applies to each."""
+    return np.eye(4, dtype=np.float32)[:, 2 * (terms.column > 0) + terms.is_phi]
 
 
-def _mackay(factors: Array, moves: Array, variances: Array, prior: Array) -> Array:
+def _spread_over(kinds: np.ndarray, variances: Array) -> Array:
+    """The variance of each coefficient. Those of a kind divide theirs."""
+    shares = kinds / np.maximum(kinds.sum(axis=1, keepdims=True), 1)
+    return (variances.reshape(-1, 1) * shares).sum(axis=0)
+
+
+def _mackay(
+    kinds: np.ndarray, factors: Array, moves: Array, variances: Array, prior: Array
+) -> Array:
     """The squared moves from the prior, over the number of coefficients that the data determine."""
     parts = jnp.stack([moves * moves / prior[None], jnp.maximum(1 - variances / prior[None], 0)])
-    parts = parts.sum(axis=1).reshape(2, len(prior) // 2, 2)
-    squares, determined = jnp.stack([parts[:, :1].sum(axis=1), parts[:, 1:].sum(axis=1)], axis=1)
+    squares, determined = (parts.sum(axis=1)[:, None] * kinds[None]).sum(axis=2).reshape(2, 2, 2)
     return (_TRUST + squares * factors) / (_TRUST + determined)

@@ -14,12 +14,14 @@ from jaxbandit.core.linalg import dot, inverse_root
 
 
 class TwoLevel(NamedTuple):
-    """shared ~ N(mean, root' root); an arm's own ~ N(alone - pull shared, own_root' own_root)."""
+    """With standard normal z, shared = mean + root' z. An arm's own is then
+    own_root' (evidence - cross shared + z). Both roots are lower triangular.
+    """
 
     mean: Array  # [size]
     root: Array  # [size, size]
-    alone: Array  # [arms, own]
-    pull: Array  # [arms, own, size]
+    evidence: Array  # [arms, own]
+    cross: Array  # [arms, own, size]
     own_root: Array  # [arms, own, own]
 
     @staticmethod
@@ -31,37 +33,45 @@ class TwoLevel(NamedTuple):
         An arm departs from the shared coefficients in the first `len(own_variance)`.
         """
         (arms, size), own = score.shape, len(own_variance)
-
-        def eliminate(information: Array, score: Array) -> tuple[Array, ...]:
-            root = inverse_root(information[:own, :own] + jnp.diag(1 / own_variance))
-            cross, evidence = dot(root, information[:own]), dot(root, score[:own])
-            left = information - dot(cross.T, cross), score - dot(evidence, cross)
-            return *left, dot(evidence, root), dot(root.T, cross), root
-
+        precision = dot(jnp.ones(arms, jnp.float32), information.reshape(arms, -1))
+        precision = precision.reshape(size, size) + jnp.diag(1 / variance)
+        pull, own_root = score.sum(axis=0) + prior_mean / variance, information[:, :own, :own]
+        evidence, cross = score[:, :own], information[:, :own]
         if own:
-            information, score, *arm = jax.vmap(eliminate)(information, score)
-        else:
-            arm = [jnp.zeros((arms, 0, *more), jnp.float32) for more in [(), (size,), (0,)]]
-        root = inverse_root(information.sum(axis=0) + jnp.diag(1 / variance))
-        mean = dot(dot(root, score.sum(axis=0) + prior_mean / variance), root)
-        return TwoLevel(mean, root, *arm)
+            own_root = jax.vmap(inverse_root)(own_root + jnp.diag(1 / own_variance)[None])
+            evidence, cross = dot(own_root, evidence[..., None])[..., 0], dot(own_root, cross)
+            explained = cross.reshape(-1, size)
+            precision -= dot(explained.T, explained)
+            pull -= dot(evidence.reshape(-1), explained)
+        root = inverse_root(precision)
+        return TwoLevel(dot(dot(root, pull), root), root, evidence, cross, own_root)
+
+    def with_new_arms(self, count: int, own_variance: Array) -> "TwoLevel":
+        """Followed by arms without data."""
+        untried = jnp.tile(jnp.diag(jnp.sqrt(own_variance))[None], (count, 1, 1))
+        return self._replace(
+            evidence=jnp.pad(self.evidence, [(0, count), (0, 0)]),
+            cross=jnp.pad(self.cross, [(0, count), (0, 0), (0, 0)]),
+            own_root=jnp.concatenate([self.own_root, untried]),
+        )
 
     @property
     def own_mean(self) -> Array:
-        return self.alone - dot(self.pull, self.mean)
+        return dot((self.evidence - dot(self.cross, self.mean))[:, None], self.own_root)[:, 0]
 
     def variances(self) -> tuple[Array, Array]:
         """Of each shared coefficient, and of each arm's departures."""
-        passed_on = jnp.square(dot(self.pull, self.root.T)).sum(axis=2)
+        passed_on = jnp.square(dot(self.own_root.mT, dot(self.cross, self.root.T))).sum(axis=2)
         return jnp.square(self.root).sum(axis=0), jnp.square(self.own_root).sum(axis=1) + passed_on
 
     def deviations(self, key: Array, width: Array, own_width: Array) -> tuple[Array, Array]:
-        """Draws less their means: [size, count] shared, and [arms, own, count] departures.
+        """Draws less their means: [size, count] shared, and an arm's last few departures.
 
-        They are scaled by `width`, and by the [arms, count] `own_width`.
+        They are scaled by `width`, and by the [arms, few, count] `own_width`.
         """
-        (shared_key, own_key), count = draws.split(key), own_width.shape[1]
+        (shared_key, own_key), (_, few, count) = draws.split(key), own_width.shape
         shared = width * dot(self.root.T, draws.normal(shared_key, len(self.mean), count))
-        noise = own_width[:, None] * draws.normal(own_key, *self.alone.shape, count)
-        own = dot(self.own_root.mT, noise)
-        return shared, own - dot(self.pull, shared)
+        first = self.evidence.shape[1] - few  # the roots keep earlier noise out of later terms
+        noise = own_width * draws.normal(own_key, *own_width.shape)
+        noise -= dot(self.cross[:, first:], shared)
+        return shared, dot(self.own_root[:, first:, first:].mT, noise)

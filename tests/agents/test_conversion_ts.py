@@ -118,6 +118,30 @@ def test_an_arm_unseen_through_long_forgetting_is_back_at_its_prior():
     np.testing.assert_allclose(decisions(state, (0, 50, 51)).probabilities[0], 1 / 3, atol=0.04)
 
 
+def test_conversions_from_beyond_the_clock_are_not_taken_for_a_change():
+    def day(time, clock):
+        played = [(time * SLOTS + i, time, i % 3) for i in range(SLOTS)]
+        return feedback(clock, played, [(*p, 0) for p in played[:90]])
+
+    state = after(*(day(time, clock=time + 1) for time in range(5)), day(5, clock=5))
+    assert state.cohorts.sums.weight.sum() == pytest.approx(6 * SLOTS)
+
+
+def test_an_id_that_the_spec_rules_out_is_played_and_counted():
+    state = AGENT.init(KEY, replace(SPEC, arm_ids=3))
+    state, info = update(AGENT, state, feedback(1, [(0, 0, 2), (1, 0, 3), (2, 0, -1)]))
+    assert (info.overflowed, state.cohorts.plays.sum(axis=0).tolist()) == (2, [0, 0, 1])
+    assert decisions(state, (0, 3, 2)).probabilities[0, 1] > 0.98
+
+
+@pytest.mark.parametrize(("batch", "longest"), [(1, 256), (10, 32), (100, 2)])
+def test_refits_grow_sparser_but_never_lag_far(batch, longest):
+    rounds = np.flatnonzero(ConversionTS()._due(jnp.arange(100_000), batch, dim=5))
+    gaps = np.diff(rounds)
+    assert (rounds[0], gaps[0], gaps[-1]) == (0, -(-8 // batch), longest)
+    assert (gaps <= np.maximum(gaps[0], rounds[:-1] / 32)).all()
+
+
 def test_the_state_does_not_grow_with_the_horizon():
     short, long = (
         jax.eval_shape(AGENT.init, KEY, Campaign(rotate=1).spec(horizon, 100))
@@ -144,11 +168,11 @@ def test_traffic_ends_on_a_slow_arm_with_twice_the_rate(half_life):
 def test_it_beats_common_practice_and_recovers_from_a_change():
     worlds = [Campaign(rate=0.1, delay=Weibull(8, 1), change=ticks) for ticks in (0, 30)]
     agents = [ConversionTS(), ConversionTS(alarm=1000), NaiveTS(), WaitTS(3)]
-    steady, changing = regrets(agents, worlds, 90, 500, 24).mean(axis=2)
+    steady, changing = regrets(agents, worlds, 90, 2000, 32).mean(axis=2)
     assert steady[0].sum() < 0.75 * steady[2:].sum(axis=1).min()
     assert steady[0].sum() < 1.05 * steady[1].sum()
     assert steady[0, -1] < 0.2 * steady[0, 0]
-    assert changing[0, 1:].sum() < 0.75 * changing[1, 1:].sum()
+    assert changing[0, 1:].sum() < 0.5 * changing[1, 1:].sum()
 
 
 @pytest.mark.slow

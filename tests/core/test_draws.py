@@ -15,6 +15,12 @@ def test_draws_follow_their_laws():
     assert stats.kstest(draws.normal(KEYS[1], 200_000), "norm").pvalue > 0.001
 
 
+@pytest.mark.parametrize(("a", "b"), [(1, 1), (1, 40), (2.5, 1.2), (4e4, 1e6)])
+def test_beta_draws_follow_their_law(a, b):
+    drawn = jax.jit(draws.beta)(KEYS[3], *np.float32([[a], [b]]).repeat(100_000, axis=1))
+    assert stats.kstest(np.float64(drawn), stats.beta(a, b).cdf).pvalue > 0.001
+
+
 @pytest.mark.parametrize(
     "keys", [KEYS, draws.split(KEYS[2], 6000), jax.vmap(jax.random.key)(jnp.arange(6000))]
 )
@@ -40,6 +46,16 @@ def test_choices_follow_their_stated_probabilities():
     np.testing.assert_allclose(decisions.probabilities[0], expected, rtol=1e-6)
     np.testing.assert_allclose(decisions.propensity, expected[decisions.arm], rtol=1e-6)
     np.testing.assert_allclose(np.bincount(decisions.arm, minlength=4) / 6000, expected, atol=0.02)
+
+
+@pytest.mark.parametrize("arms", [33, 2000])
+def test_ties_among_many_arms_break_evenly(arms):
+    tied = np.array([0, 5, 31, arms // 2, arms - 1])
+    scores, mask = jnp.zeros(arms).at[tied].set(1), jnp.arange(arms) != 5
+    chosen = jax.jit(jax.vmap(lambda key: jb.choose_best(key, scores, mask).arm))(KEYS)
+    found, counts = np.unique(chosen, return_counts=True)
+    assert set(found) == set(tied) - {5}
+    assert stats.chisquare(counts).pvalue > 0.001
 
 
 def test_no_arm_is_chosen_when_all_are_masked():

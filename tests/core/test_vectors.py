@@ -50,6 +50,15 @@ class TestVectors:
         assert puts.tolist() == [put.tolist(), [[1] * 3] * 2]
         assert tallies.tolist() == [tallied.tolist(), [1] * 3]
 
+    @pytest.mark.parametrize("width", [2, 5000])
+    def test_closing_up_adds_two_rows_and_moves_the_rest(self, width):
+        rows, pairs = np.arange(5.0 * width).reshape(5, width), np.int32([0, 2, 3])
+        closed = jax.jit(lambda pair: vectors.close_up(jnp.asarray(rows), pair, jnp.add, -1))
+        for pair, batched in zip(pairs, jax.vmap(closed)(pairs), strict=True):
+            merged = np.add.reduceat(rows, np.delete(np.arange(5), pair + 1))
+            for found in (closed(pair), batched):
+                np.testing.assert_array_equal(found, [*merged, np.full(width, -1)])
+
     def test_reads_past_the_end(self):
         table, index = jnp.array([[1, 2], [3, 4]]), jnp.array([1, 2, 0, 9])
         assert vectors.fetch(table, index).tolist() == [[3, 4], [0, 0], [1, 2], [0, 0]]

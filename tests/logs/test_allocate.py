@@ -56,6 +56,13 @@ def test_arms_with_identical_data_get_a_third_each(rate):
 
 
 @pytest.mark.slow
+def test_equal_arms_whose_delays_differ_eightfold_both_keep_traffic():
+    arms = {"fast": (0.05, 1), "slow": (0.05, 8)}
+    frames = (jb.logs.make_log(arms, rows=600_000, days=30, seed=seed) for seed in (5, 6, 7))
+    assert 0.1 < np.mean([split(frame)["share"]["fast"] for frame in frames]) < 0.9
+
+
+@pytest.mark.slow
 def test_a_log_of_bare_dates_is_split_like_one_of_exact_times():
     exact = jb.logs.make_log({"a": (0.05, 1), "b": (0.05, 1)}, rows=60_000, days=45)
     dates = exact.assign(**{name: exact[name].dt.floor("D") for name in ("clicked", "bought")})

@@ -144,6 +144,15 @@ def test_a_file_of_every_format_loads(version):
     np.testing.assert_array_equal(state.ridge.root.value, np.eye(2) / 2)
 
 
+def test_a_saved_conversion_ts_still_knows_its_best_arm():
+    """It has seen 30 rounds of 20 requests in Arms([0.1, 0.6], delays of mean 1, window 4)."""
+    agent, state = load(FIXTURES / "conversion-ts-1.npz")
+    new = jax.eval_shape(agent.init, None, jb.Spec(arms=2, batch=20, window=4))
+    chex.assert_trees_all_equal_shapes_and_dtypes(state, new)
+    request = jb.Context(jnp.zeros(0), jnp.zeros((2, 0)), jnp.ones(2, bool), jnp.arange(2))
+    assert agent.select(jax.random.key(0), state, request).probabilities[1] > 0.9
+
+
 @pytest.mark.slow
 def test_a_new_process_makes_the_same_next_hundred_decisions(path):
     agent, env = jb.agents.ConversionTS(), jb.envs.Linear(delay=jb.envs.Geometric(20))

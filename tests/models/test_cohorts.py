@@ -9,6 +9,7 @@ import jaxbandit as jb
 from jaxbandit.models.change import strongest_change
 from jaxbandit.models.cohorts import Cohorts
 from jaxbandit.models.delay_bins import bin_edges, bin_of
+from jaxbandit.models.rate_terms import Terms
 from jaxbandit.models.two_level import TwoLevel
 from tests.plain import random_feedback
 
@@ -29,7 +30,7 @@ def test_a_delay_falls_between_its_bins_edges():
 
 
 def test_each_conversion_counts_in_its_decisions_cohort_through_all_merges():
-    cohorts, rounds = summed(jb.envs.Linear(dim=2, delay=jb.envs.Geometric(40)), 500, 3, None)
+    cohorts, rounds = summed(jb.envs.Linear(dim=2, delay=jb.envs.Geometric(40)), 500, 3, 1)
     played, arrived = (
         jax.tree.map(lambda a, plays=plays: a[plays.valid], plays) for plays in rounds[:2]
     )
@@ -47,8 +48,29 @@ def test_each_conversion_counts_in_its_decisions_cohort_through_all_merges():
     assert ((oldest - youngest) <= 0.3 * (youngest + 1))[:-1].all()
 
 
+@pytest.mark.parametrize(("arms", "batch"), [(3, 2), (3, 40), (11, 40)])
+def test_each_decision_counts_for_its_own_arm(arms, batch):
+    cohorts, rounds = summed(jb.envs.Campaign(arms, features=9), 60, batch, arms)
+    x = np.c_[np.ones(60 * batch), rounds.played.shared.reshape(-1, 9) - cohorts.origin[None]]
+    for arm, gram in enumerate(cohorts.sums.gram.sum(axis=0)):
+        own = x[rounds.played.arm_id.ravel() == arm]
+        np.testing.assert_allclose(gram, own.T @ own, atol=0.01)
+
+
+@pytest.mark.parametrize("terms", [Terms(0, 0, True), Terms(2, 1, True), Terms(9, 2, False)])
+def test_terms_lay_out_vectors_and_matrices_alike(terms):
+    size = 1 + terms.shared_dim + terms.arm_dim
+    x, late = np.arange(1.0, size + 1), 100.0
+    vector = terms.vector(np.array([x, late * x]))
+    np.testing.assert_array_equal(vector, x[terms.column] * late**terms.is_phi)
+    moments = np.array([late**power * np.outer(x, x) for power in range(3)])
+    np.testing.assert_array_equal(terms.matrix(moments), np.outer(vector, vector))
+    tilted = np.isin(np.arange(size), terms.column[terms.is_phi])
+    np.testing.assert_array_equal(terms.apart(vector), [x, late * x * tilted])
+
+
 def test_the_learned_delay_law_is_the_true_one():
-    cohorts = summed(jb.envs.Campaign(rate=0.3, spread=0), 40, 2000, 2)[0]
+    cohorts = summed(jb.envs.Campaign(rate=0.3, spread=0), 40, 2000, 8)[0]
     ages, share = cohorts.timeline.ages(40)[0], cohorts.maturity(40).share
     cdf = -np.expm1(-((np.minimum(ages + 1, 31) / 5) ** 0.8))
     np.testing.assert_allclose(share, cdf / cdf.max(), atol=0.025)
@@ -67,9 +89,14 @@ def test_the_two_level_posterior_is_the_dense_one():
     pull = np.einsum("aij,ai->j", maps, score) + prior * np.pad(mean, (0, arms * own))
     np.testing.assert_allclose(np.append(fit.mean, fit.own_mean), covariance @ pull, atol=1e-4)
     np.testing.assert_allclose(np.append(*fit.variances()), np.diag(covariance), atol=1e-4)
-    shared, departures = fit.deviations(jax.random.key(0), 1.0, jnp.ones((arms, 40_000)))
+    shared, departures = fit.deviations(jax.random.key(0), 1.0, jnp.ones((arms, own, 40_000)))
     draws = np.r_[shared, departures.reshape(arms * own, -1)]
     np.testing.assert_allclose(np.cov(draws), covariance, atol=0.01)
+    shared, last = fit.deviations(jax.random.key(1), 1.0, jnp.ones((arms, 1, 40_000)))
+    kept = np.r_[:size, size + own - 1 : len(covariance) : own]
+    np.testing.assert_allclose(
+        np.cov(shared, last[:, 0]), covariance[np.ix_(kept, kept)], atol=0.01
+    )
 
 
 def test_a_change_is_found_where_it_is_and_nowhere_else():
