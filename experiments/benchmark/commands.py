@@ -27,11 +27,20 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)
 """
 
 
-def _command(job: str, arguments: str) -> None:
+def _command(job: str, arguments: str, again: bool = True) -> None:
+    """With an empty cache of compiled programs, and then `again` with what that left there."""
     command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "jaxbandit"]
-    began = time.perf_counter()
-    peak = float(subprocess.check_output(command + shlex.split(arguments)))
-    row(f"{job}, in {peak:.1f} GB", Timing(time.perf_counter() - began))
+    seconds = []
+    with tempfile.TemporaryDirectory() as cache:
+        for _ in range(1 + again):
+            began, environment = (
+                time.perf_counter(),
+                os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
+            )
+            output = subprocess.check_output(command + shlex.split(arguments), env=environment)
+            seconds.append((time.perf_counter() - began, float(output)))
+    (cold, peak), (warm, _) = seconds[0], seconds[-1]
+    row(f"{job}, in {peak:.1f} GB", Timing(warm, cold - warm if again else None))
 
 
 def everyday() -> None:
@@ -46,17 +55,17 @@ def everyday() -> None:
         if data := os.environ.get("JAXBANDIT_TEST_DATA"):
             log = f"'{data}/olist_joined.csv' --start first_contact_date --converted won_date"
             log += " --as-of 2018-05-31 --within 90d"
-            _command("`fit --by` on Olist", f"fit {log} --by origin")
+            _command("`fit --by` on Olist", f"fit {log} --by origin", again=False)
             _command("`fit --features` on Olist", f"fit {log} --features origin")
             _command("`allocate` on Olist", f"allocate {log} --arm origin")
         file = Path(folder, "log.csv")
         log = f"'{file}' --start clicked --converted bought --within 30d"
         for rows in (10**6, 10**7):
             subprocess.run([sys.executable, "-c", _WRITE, file, str(rows)], check=True)
-            _command(f"`fit --by` on {rows:,} rows", f"fit {log} --by arm")
+            _command(f"`fit --by` on {rows:,} rows", f"fit {log} --by arm", again=False)
             _command(f"`allocate` on {rows:,} rows", f"allocate {log} --arm arm")
 
 
 def reproduce() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        _command("`jaxbandit reproduce`", f"reproduce --out '{folder}'")
+        _command("`jaxbandit reproduce`", f"reproduce --out '{folder}'", again=False)

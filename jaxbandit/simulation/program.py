@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from threading import Lock
 from typing import Any, NamedTuple
 
 import jax
@@ -159,15 +160,16 @@ class Draft:
         advance = advance.lower(chunk, carry, count, count)
 
         self.is_possible = not (plan.native and _NOT_NATIVE.search(advance.as_text()))
-        self._native, self._lowered = plan.native, (start, advance)
+        self._native, self._lowered, self._lock = plan.native, (start, advance), Lock()
         memory = hardware.size_of(carry) // len(devices)
         self._program = Program(None, None, plan.width, len(devices), memory, carry, by_lane, whole)
 
     def compile(self) -> Program | None:
         """None if there can be no native kernel after all."""
-        if self.is_possible and self._program.advance is None:
+        with self._lock:
             try:
-                self._program, self._lowered = self._compiled(), (None, None)
+                if self.is_possible and self._program.advance is None:
+                    self._program, self._lowered = self._compiled(), (None, None)
             except jax.errors.JaxRuntimeError:
                 if not self._native:
                     raise
