@@ -27,7 +27,8 @@ def _compile_sooner() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     if os.environ["JAX_COMPILATION_CACHE_DIR"] == str(cache):
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", "500000000")
-        warnings.filterwarnings("ignore", "Error .* persistent compilation cache")  # it compiles
+        # A home that cannot be written to only costs time.
+        warnings.filterwarnings("ignore", r"Error .* persistent compilation cache .*\[Errno")
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     gc.set_threshold(100_000)
 

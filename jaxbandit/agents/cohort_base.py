@@ -12,14 +12,14 @@ from jaxbandit.core.choice import choose_best
 from jaxbandit.core.linalg import dot
 from jaxbandit.core.records import Context, Decision, Feedback, Info, Spec
 from jaxbandit.core.roster import Roster, look_up_by_id
-from jaxbandit.core.settings import SettingError
+from jaxbandit.core.settings import SettingError, in_32_bits
 from jaxbandit.models.cohorts import Cohorts
 
 UNTRIED = 1e30  # the index of an arm that has yet to be played
 _FEW_TERMS = 12
 _COHORTS = 48
 _FEWEST_REQUESTS, _MOST_A_TERM = 8, 64  # between refits
-_REFITS_A_DOUBLING = 32  # of the rounds so far
+_NEWS = 1 / 32  # of the decisions remembered, which may come in between refits
 
 
 class Members(NamedTuple):
@@ -83,26 +83,30 @@ class CohortAgent:
         return Decision(arm, (1 - members.floor) * shares + members.floor * evenly)
 
     def update(self, key: Array, state: State, feedback: Feedback) -> tuple[State, Info]:
+        feedback = jax.tree.map(in_32_bits, feedback)
         cohorts, info = state.cohorts.record(feedback, self._mark)
 
         def refit(old: State) -> State:
             new = self._refit(key, old, feedback.clock)
             return new._replace(cohorts=new.cohorts.rolled(feedback.clock - self._wait()))
 
-        due = self._due(state.rounds, len(feedback.played.id), len(cohorts.origin))
+        due = self._due(state, len(feedback.played.id))
         state = state._replace(cohorts=cohorts, rounds=state.rounds + 1)
         state = refit(state) if due is None else lanes.when(due, refit, state)
         failed = ~(jnp.isfinite(state.members.own[0].sum() + state.members.common[0].sum()))
         return state, info._replace(failed=failed)
 
-    def _due(self, rounds: Array, batch: int, dim: int) -> Array | None:
-        """Whether to refit, or None for always. A few more requests tell less and less."""
+    def _due(self, state: State, batch: int) -> Array | None:
+        """Whether to refit, or None for always. The more is remembered, the less a round adds."""
+        terms = 1 + len(state.cohorts.origin)
         shortest = self.refit_every or -(-_FEWEST_REQUESTS // batch)
-        longest = self.refit_every or max(_MOST_A_TERM * (1 + dim) // batch, shortest)
+        longest = self.refit_every or max(_MOST_A_TERM * terms // batch, shortest)
         if longest == 1:
             return None
-        stretch = jnp.clip(rounds // (shortest * _REFITS_A_DOUBLING), 1, longest // shortest)
-        return rounds % (shortest << (31 - jax.lax.clz(stretch))) == 0
+        stretch = _NEWS * state.cohorts.sums.weight.sum() // (shortest * batch)
+        stretch = jnp.clip(stretch, 1, longest // shortest).astype(jnp.int32)
+        # By powers of two, so that the replicas under a vmap refit in the same rounds.
+        return state.rounds % (shortest << (31 - jax.lax.clz(stretch))) == 0
 
 
 def _scores(
@@ -137,8 +141,10 @@ def _combined(weights: Array, rows: Array) -> Array:
 def empty_cohorts(spec: Spec, dim: int, by_arm: bool = True) -> Cohorts:
     """With an entry for each id or, if that is fewer, for twice the arms in use."""
     room = 2 * (spec.live_arms or spec.arm_ids or spec.arms)
-    if not by_arm or (spec.arm_ids is not None and spec.arm_ids <= room):
-        return Cohorts.empty(_COHORTS, (by_arm and spec.arm_ids) or 1, dim, spec.window)
+    if not by_arm:
+        return Cohorts.empty(_COHORTS, 1, dim, spec.window)
+    if spec.arm_ids is not None and spec.arm_ids <= room:
+        return Cohorts.empty(_COHORTS, max(spec.arm_ids, 2), dim, spec.window)  # 1 would pool
     return Cohorts.empty(_COHORTS, room, dim, spec.window)._replace(roster=Roster.empty(room))
 
 

@@ -7,7 +7,7 @@ from jaxbandit.core.choice import choose_best
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Decision, Feedback, Info, Spec
 from jaxbandit.core.settings import real, whole
-from jaxbandit.models import Ridge
+from jaxbandit.models.ridge import Ridge
 
 
 @pytree

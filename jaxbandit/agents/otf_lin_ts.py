@@ -8,10 +8,11 @@ from jax import Array
 from jaxbandit.agents.common import Recent, default_m, require_arm_features
 from jaxbandit.core import draws
 from jaxbandit.core.choice import choose_best
+from jaxbandit.core.linalg import dot
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Decision, Feedback, Info, Spec
 from jaxbandit.core.settings import real, whole
-from jaxbandit.models import Ridge
+from jaxbandit.models.ridge import Ridge
 
 
 class State(NamedTuple):
@@ -40,7 +41,7 @@ class OTFLinTS:
     def select(self, key: Array, state: State, context: Context) -> Decision:
         noise_key, tie_key = draws.split(key)
         noise = draws.normal(noise_key, context.rows.shape[1])
-        scores = state.ridge.mean(context.rows, jnp.sqrt(self._inflation(state)) * noise)
+        scores = dot(context.rows, state.ridge.theta(jnp.sqrt(self._inflation(state)) * noise))
         # The chance that an arm wins under a Gaussian has no closed form.
         return Decision(choose_best(tie_key, scores, context.mask).arm)
 

@@ -14,6 +14,7 @@ _NEAR = 1 / 16  # of |x|^2 + |y|^2; a nearer pair loses over four bits in a prod
 
 def squared_distances(x: Array, y: Array) -> Array:
     """[n, m], from [n, dim] and [m, dim] rows."""
+    x, y = (jnp.asarray(rows, jnp.result_type(x, y, float)) for rows in (x, y))
     if x.shape[1] <= _FEW_FEATURES:
         return _squared_gaps(x.T, y.T)
     if len(x) < _MANY_ROWS:

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxbandit.core import lanes
+from jaxbandit.core.vectors import block_of
 
 _RELATIVE_RIDGE = 1e-5
 _CLEAR_OF_ROUNDING = 3e-4  # a long sum of like terms can be off by 2e-5
@@ -61,13 +62,11 @@ def moments(columns: Array, weight: Array, origin: Array | None = None) -> tuple
 def _moments_in_blocks(columns: Array, weight: Array, origin: Array | None) -> tuple[Array, Array]:
     """Each block stays in the cache while it is read once for every feature."""
 
-    def of_block(first: Array) -> tuple[Array, Array]:
-        start = jnp.minimum(first, len(weight) - _CACHED_ROWS)  # the last block overlaps
-        part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=_CACHED_ROWS)
-        unseen = start + jnp.arange(_CACHED_ROWS) >= first
-        return moments(part(columns, axis=1), jnp.where(unseen, part(weight), 0), origin)
+    def of_block(number: Array) -> tuple[Array, Array]:
+        weights, block = block_of(number, _CACHED_ROWS, weight, columns)
+        return moments(block, weights, origin)
 
-    first, second = lax.map(of_block, jnp.arange(0, len(weight), _CACHED_ROWS))
+    first, second = lax.map(of_block, jnp.arange(-(-len(weight) // _CACHED_ROWS)))
     return first.sum(axis=0), second.sum(axis=0)
 
 

@@ -30,7 +30,7 @@ class Spec:
     rewards: str = one_of("conversions", "binary", "values")
     """Only rewards of 1 arrive; or all arrive, and are 0 or 1; or all arrive, as any numbers."""
     arm_ids: int | None = whole(None)
-    """Every arm's id is below this. By default, below `arms`."""
+    """Every arm's id is below this. Without it, a bootstrap takes only ids below `arms`."""
     live_arms: int | None = whole(None)
     """The most arms in use at one time, if that is fewer than `arm_ids`."""
 

@@ -118,6 +118,12 @@ def check_version(source: object, found: int, newest: int) -> None:
         )
 
 
+def in_32_bits(leaf: Any) -> Any:
+    """A number or an array, as narrow as it would be without JAX's switch to 64 bits."""
+    array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+    return array.astype(f"{array.dtype.kind}4") if array.itemsize == 8 else array
+
+
 def is_traced(*trees: Any) -> bool:
     """Whether any value in them is unknown, as it is under jit or vmap."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))

@@ -104,6 +104,16 @@ def close_up(rows: Array, pair: Array, combine: Callable, nothing: Array | int) 
     return in_parallel(*args) if rows.size <= _SMALL else _by_device(in_turn, in_parallel, *args)
 
 
+def block_of(number: Array, width: int, weight: Array, *more: Array) -> tuple[Array, ...]:
+    """A block of each along its last axis. Where the last overlaps, its weights are 0."""
+    first = jnp.minimum(number * width, len(weight) - width)
+    weight, *parts = (
+        lax.dynamic_slice_in_dim(a, first, width, a.ndim - 1, allow_negative_indices=False)
+        for a in (weight, *more)
+    )
+    return jnp.where(first + jnp.arange(width) >= number * width, weight, 0), *parts
+
+
 def true_places(flags: Array, count: Array) -> Array:
     """The indices of the true flags, all of which lie below `count`, padded with len(flags)."""
     size = len(flags)

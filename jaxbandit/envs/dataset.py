@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core import draws
+from jaxbandit.core.columns import check_group, check_numbers
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Feedback, Spec, Truth
 from jaxbandit.core.settings import SettingError, is_traced, one_of, real, whole
 from jaxbandit.envs import common
 from jaxbandit.envs.delays import Criteo, Delay
 from jaxbandit.envs.mailbox import Mailbox
-from jaxbandit.models.log import check_group, check_numbers
 
 _MOST_CLASSES = 1000
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxbandit.core.columns import check_numbers
 from jaxbandit.core.settings import SettingError
 from jaxbandit.logs.reading.conversion_log import ConversionLog
-from jaxbandit.models.log import check_numbers
 
 _LARGEST_FEATURE = 1e15  # float32 must hold a sum of squares, or one row would spoil a fit for good
 

@@ -3,7 +3,7 @@
 A decision x converts with delay t at the density f(t) (x . theta + lateness(t) x . phi). The pooled
 law f is known from `Maturity`, and lateness has mean 0 under it. So x . theta is the rate, and
 x . phi says how much later than the pool such decisions convert. The mean is linear in both, so
-sums of x x' are sufficient, and the posterior is Gaussian.
+sums of x x' are sufficient, and the posterior is Gaussian. `Terms` says which terms phi has.
 """
 
 from typing import NamedTuple
@@ -41,9 +41,6 @@ class Rates(NamedTuple):
         hits, (seen, tilt, _) = cohorts.sums.hits, maturity.moments
         unit = (cohorts.conversions.sum() + 0.5) / (dot(seen, cohorts.plays).sum() + 1)
 
-        def summed(weights: list[Array], rows: Array) -> Array:
-            return dot(jnp.stack(weights), rows.reshape(len(rows), -1)).reshape(-1, *rows.shape[1:])
-
         def once(share: Array) -> Array:
             """A decision converts once at most, which tells this much more than Poisson counts."""
             return unit / jnp.maximum(1 - unit * share, 1 - _SUREST)
@@ -55,15 +52,15 @@ class Rates(NamedTuple):
         # All that is needed of the cohorts' matrices comes from one pass over them.
         soon = maturity.moments + _FORESIGHT * (maturity.in_the_end[:, None] - maturity.moments)
         weights = [jnp.ones_like(seen), *informative(maturity.moments), *informative(soon)]
-        grams = summed(weights, cohorts.sums.gram)
-        centre, scale = _standards(grams[0].sum(axis=0), cohorts.origin)
+        plain, grams = jnp.split(_summed(weights, cohorts.sums.gram), [1])
+        centre, scale = _standards(plain[0].sum(axis=0), cohorts.origin)
         prior = Prior.of(terms, factors, (cohorts.origin + centre[1:]) / scale[1:])
 
         def standardised(sums: Array) -> Array:
             shape = (1,) * (sums.ndim - 1) + (-1,)
             return (sums - sums[..., :1] * centre.reshape(shape)) / scale.reshape(shape)
 
-        total, counted, tilted = summed(
+        total, counted, tilted = _summed(
             [weights[0], 1 + once(seen) * seen, once(seen) * tilt], hits
         )
         late = tilted[:, 0] + (total[:, 1] - maturity.centre * total[:, 0]) / maturity.scale
@@ -73,9 +70,10 @@ class Rates(NamedTuple):
             information = terms.matrix(unit * standardised(standardised(grams).mT))
             return TwoLevel.of(information, score, *prior)
 
-        both = jax.lax.map(posterior, grams[1:].reshape(2, 3, *grams.shape[1:]))
+        both = jax.lax.map(posterior, grams.reshape(2, 3, *grams.shape[1:]))
         now, later = (jax.tree.map(lambda a, i=i: a[i], both) for i in range(2))
-        lateness = grams[2, :, 0, 0] / jnp.maximum(grams[1, :, 0, 0], 1e-9)
+        exposure, late_exposure = grams[:2, :, 0, 0]
+        lateness = late_exposure / jnp.maximum(exposure, 1e-9)
         return Rates(terms, prior, now, later, lateness, unit, centre, scale)
 
     def draw(self, key: Array, shared_width: Array, width: Array, new: int) -> tuple[Array, Array]:
@@ -108,6 +106,11 @@ class Rates(NamedTuple):
             totals.transpose(1, 2, 0) - dot(slopes, self.centre)[:, None] * cohorts.plays[None]
         )
         return rate * maturity.moments[0][:, None] + tilt * maturity.moments[1][:, None]
+
+
+def _summed(weights: list[Array], rows: Array) -> Array:
+    """The sum over cohorts, for each set of weights."""
+    return dot(jnp.stack(weights), rows.reshape(len(rows), -1)).reshape(-1, *rows.shape[1:])
 
 
 def _standards(gram: Array, origin: Array) -> tuple[Array, Array]:

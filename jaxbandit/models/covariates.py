@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from jaxbandit.core.ascent import LBFGS
+from jaxbandit.core.lanes import on_cpu
 from jaxbandit.core.linalg import dot, moments, whitening
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.settings import SettingError, static, whole
@@ -36,7 +37,7 @@ class Network:
     def __call__(self, features: Array) -> Array:
         """Scores for features of shape [..., dim]."""
         rows = features.reshape(-1, features.shape[-1])
-        with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+        with jax.default_matmul_precision(None if on_cpu() else "highest"):
             scores = jax.vmap(self.apply, (None, 0))(self.params, rows)
         if scores.size != len(rows):
             raise SettingError(f"apply must give one number a row, not shape {scores.shape[1:]}")

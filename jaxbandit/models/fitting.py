@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandit.core import lanes
+from jaxbandit.core.columns import check_group, check_numbers
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.settings import SettingError, check_real, is_traced, static
 from jaxbandit.models.em import EM
@@ -18,7 +19,7 @@ from jaxbandit.models.gradient import Gradient
 from jaxbandit.models.kaplan_meier import KaplanMeier
 from jaxbandit.models.likelihood import converts_later
 from jaxbandit.models.linear import Linear
-from jaxbandit.models.log import Log, check_group, check_numbers
+from jaxbandit.models.log import Log
 from jaxbandit.models.logistic import Logistic
 from jaxbandit.models.pair import ConversionModel, DelayModel, Pair, check_pair
 from jaxbandit.models.per_arm import Always

@@ -16,8 +16,9 @@ from jaxbandit.core.settings import SettingError, check_real, check_whole, is_tr
 from jaxbandit.models.em import EM
 from jaxbandit.models.fitting import FEW, Fit, Job, fit_arranged, stated_horizon
 from jaxbandit.models.gradient import Gradient
+from jaxbandit.models.guesses import typical_time
 from jaxbandit.models.log import Log
-from jaxbandit.models.pair import ConversionModel, DelayModel, typical_time
+from jaxbandit.models.pair import ConversionModel, DelayModel
 from jaxbandit.models.resampling import SCHEMES, exponential_weights, resample_counts, resample_rows
 from jaxbandit.models.ticks import on_tick
 

@@ -41,12 +41,7 @@ class KaplanMeier:
 
 def kaplan_meier(time: ArrayLike, event: ArrayLike, weight: ArrayLike | None = None) -> StepCurve:
     """The plain weighted Kaplan-Meier curve, in which every row converts in the end."""
-    return plain_curve(Log.of(None, time, event, weight, resolution=0))
-
-
-def plain_curve(log: Log, by: str = "nothing") -> StepCurve:
-    """The same for a log, or for each of its groups. It needs no EM, and so compiles sooner."""
-    model = KaplanMeier(by)
+    model, log = KaplanMeier(), Log.of(None, time, event, weight, resolution=0)
     return _product_limit(model, model.arrange(log.padded()))
 
 

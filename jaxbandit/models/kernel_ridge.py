@@ -10,11 +10,11 @@ from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.typing import ArrayLike
 
+from jaxbandit.core.columns import check_numbers
 from jaxbandit.core.linalg import dot
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.settings import SettingError, check_whole, is_traced, real
 from jaxbandit.models.kernels import RBF, check_kernel
-from jaxbandit.models.log import check_numbers
 
 FINEST = 20_000  # k(x, x) / ridge
 _MOST_ROWS = 30_000  # whose matrix takes 3.6 GB

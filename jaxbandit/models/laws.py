@@ -16,6 +16,7 @@ from jaxbandit.core.settings import SettingError, static
 from jaxbandit.models.ticks import on_tick
 
 _TINY = 1e-18  # its square, which a second derivative divides by, is still above 0
+_CAP = 25.0  # on an exponent
 _NARROW = 1 / 64  # of H; a smaller difference in it has lost digits
 
 
@@ -182,9 +183,6 @@ class Timed(NamedTuple):
 def interval_terms(before: Array, rise: Array, converted: Array) -> Array:
     """The log chance of converting in an interval over which H rises, or else of outlasting it."""
     return jnp.where(converted, jnp.log(-jnp.expm1(-jnp.maximum(rise, _TINY))), -rise) - before
-
-
-_CAP = 25.0
 
 
 def capped_exp(x: Array | float) -> Array:

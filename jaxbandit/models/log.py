@@ -1,6 +1,5 @@
 """The data that the models fit."""
 
-import contextlib
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -12,19 +11,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandit.core import lanes
+from jaxbandit.core.columns import check_group, check_numbers
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.segments import totals_by
-from jaxbandit.core.settings import SettingError, check_real, check_whole, is_traced, static
+from jaxbandit.core.settings import SettingError, check_whole, is_traced, static
 from jaxbandit.models.ticks import evident_tick, stated_tick
 
 MOST_ROWS, MOST_FEATURES, MOST_GROUPS = 500_000_000, 5000, 1_000_000
 SHORT = 8192  # rows; up to here, compiling costs far more than spare room does
-_CODES = "number the categories, as np.unique(..., return_inverse=True) or pd.get_dummies does"
-_ADVICE = {
-    "m": "divide by a unit such as np.timedelta64(1, 'D')",
-    "M": "subtract the start, and divide by a unit such as np.timedelta64(1, 'D')",
-    **dict.fromkeys("OSTU", _CODES),
-}
 
 
 @pytree
@@ -145,24 +139,6 @@ class Log:
     def _numpy(self) -> ModuleType:
         """NumPy where it can serve: it compiles nothing, and sorts faster than XLA on a CPU."""
         return jnp if is_traced(self) else np
-
-
-def check_numbers(name: str, values: Any, **rules: Any) -> Any:
-    """`check_real` for data, in which True and False count as 1 and 0."""
-    if not is_traced(values):
-        values = np.asarray(values)
-        if values.dtype == object:  # as from a table with columns of several types
-            with contextlib.suppress(TypeError, ValueError):
-                values = values.astype(float)
-        if advice := _ADVICE.get(values.dtype.kind):
-            raise SettingError(f"{name} must be numbers, not {values.dtype}: {advice}")
-    return check_real(name, values.astype(np.int8) if values.dtype == bool else values, **rules)
-
-
-def check_group(group: Any, groups: int) -> Any:
-    """Group numbers as integers, or an error that says why they are none."""
-    numbers = check_numbers("group", group, integral=True, at_least=0, below=groups)
-    return numbers.astype(jnp.int32) if is_traced(numbers) else np.asarray(numbers, np.int32)
 
 
 def _groups(group: ArrayLike | None, groups: int | None) -> tuple[Array | None, int]:

@@ -11,9 +11,10 @@ from jaxbandit.core.linalg import dot, inverse_root, moments
 from jaxbandit.core.pytree import pytree
 from jaxbandit.models.covariates import Score
 from jaxbandit.models.curves import LawCurve
+from jaxbandit.models.guesses import rough_guess, typical_time
 from jaxbandit.models.laws import ExponentialLaw, LognormalLaw, Timed, WeibullLaw
 from jaxbandit.models.log import Log
-from jaxbandit.models.pair import Fitter, rough_guess, typical_time
+from jaxbandit.models.pair import Fitter
 from jaxbandit.models.regression import FAINT, Family, Regression, faint
 
 

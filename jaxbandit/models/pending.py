@@ -39,13 +39,9 @@ class Converted(NamedTuple):
             return step(start, self.rows)
 
         def visit(block: Array, carry: T) -> T:
-            first = jnp.minimum(block * _BLOCK, size - _BLOCK)  # the last block overlaps
-            columns, time, weight = (
-                lax.dynamic_slice_in_dim(a, first, _BLOCK, a.ndim - 1, allow_negative_indices=False)
-                for a in self.rows
-            )
-            unseen = first + jnp.arange(_BLOCK) >= block * _BLOCK
-            return step(carry, Rows(columns, time, jnp.where(unseen, weight, 0)))
+            rows = self.rows
+            weight, columns, time = vectors.block_of(block, _BLOCK, rows.weight, *rows[:2])
+            return step(carry, Rows(columns, time, weight))
 
         return lax.fori_loop(0, -(-self.extent // _BLOCK), visit, start)
 

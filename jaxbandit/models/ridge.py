@@ -12,7 +12,7 @@ from jaxbandit.core.records import Feedback, Info
 class Ridge(NamedTuple):
     """V = penalty I + the sum of x x' over all plays; B = the sum of reward x over arrivals."""
 
-    root: Sum  # upper triangular, with root root' = inv(V)
+    root: Sum  # root root' = inv(V); `record` needs it upper triangular
     moment: Sum  # B
 
     @staticmethod
@@ -24,9 +24,13 @@ class Ridge(NamedTuple):
         """The rows in coordinates where V is the identity."""
         return dot(rows, self.root.value)
 
-    def mean(self, rows: Array, shift: Array | float = 0.0) -> Array:
-        """x' inv(V) B for each row. A standard normal `shift` makes theta a draw around that."""
-        return dot(rows, dot(self.root.value, self.whitened(self.moment.value) + shift))
+    def theta(self, noise: Array | float = 0.0) -> Array:
+        """inv(V) B or, with standard normal `noise`, a draw around it with covariance inv(V)."""
+        return dot(self.root.value, self.whitened(self.moment.value) + noise)
+
+    def mean(self, rows: Array) -> Array:
+        """x' inv(V) B for each row."""
+        return dot(rows, self.theta())
 
     def variance(self, rows: Array) -> Array:
         """x' inv(V) x for each row."""

@@ -11,9 +11,10 @@ from jaxbandit.core.segments import totals_by
 from jaxbandit.core.settings import SettingError, check_real, one_of, real, whole
 from jaxbandit.models.covariates import Score
 from jaxbandit.models.curves import LawCurve
+from jaxbandit.models.guesses import rough_guess, typical_time
 from jaxbandit.models.laws import StepLaw, Timed, capped_exp
 from jaxbandit.models.log import Log
-from jaxbandit.models.pair import Fitter, rough_guess, typical_time
+from jaxbandit.models.pair import Fitter
 from jaxbandit.models.regression import FAINT, Family, Regression, faint
 from jaxbandit.models.ticks import on_tick, tie_weights
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxbandit.core import lanes
 from jaxbandit.core.protocols import Agent, Environment
-from jaxbandit.core.settings import SettingError, check_real, check_whole
+from jaxbandit.core.settings import SettingError, check_real, check_whole, in_32_bits
 from jaxbandit.simulation import hardware
 from jaxbandit.simulation.board import Board
 from jaxbandit.simulation.checkpoint import Checkpoint
@@ -84,7 +84,10 @@ def sweep(
         specs = [checked_spec([*players.values()], env, horizon, batch) for env in worlds.values()]
         # Worker threads would not see a caller's switch to 64 bits, so settings never use it.
         players, worlds = (
-            {label: jax.tree.map(_in_32_bits, thing) for label, thing in things.items()}
+            {
+                label: jax.tree.map(lambda leaf: in_32_bits(np.asarray(leaf)), thing)
+                for label, thing in things.items()
+            }
             for things in (players, worlds)
         )
         jobs = jobs_of(list(players.values()), list(worlds.values()), specs)
@@ -113,8 +116,3 @@ def sweep(
         if row[count]:
             warnings.warn(f"{row['agent']} {trouble}, {row[count]:,} times", stacklevel=2)
     return results
-
-
-def _in_32_bits(leaf: Any) -> np.ndarray:
-    array = np.asarray(leaf)
-    return array.astype(f"{array.dtype.kind}4") if array.itemsize == 8 else array

@@ -136,7 +136,13 @@ def test_an_id_that_the_spec_rules_out_is_played_and_counted():
 
 @pytest.mark.parametrize(("batch", "longest"), [(1, 256), (10, 32), (100, 2)])
 def test_refits_grow_sparser_but_never_lag_far(batch, longest):
-    rounds = np.flatnonzero(ConversionTS()._due(jnp.arange(100_000), batch, dim=5))
+    def due(rounds):
+        state = ConversionTS().init(KEY, jb.Spec(3, arm_dim=5))
+        sums = state.cohorts.sums._replace(weight=jnp.float32(rounds * batch))
+        state = state._replace(cohorts=state.cohorts._replace(sums=sums), rounds=rounds)
+        return ConversionTS()._due(state, batch)
+
+    rounds = np.flatnonzero(jax.jit(jax.vmap(due))(jnp.arange(100_000)))
     gaps = np.diff(rounds)
     assert (rounds[0], gaps[0], gaps[-1]) == (0, -(-8 // batch), longest)
     assert (gaps <= np.maximum(gaps[0], rounds[:-1] / 32)).all()
@@ -173,6 +179,29 @@ def test_it_beats_common_practice_and_recovers_from_a_change():
     assert steady[0].sum() < 1.05 * steady[1].sum()
     assert steady[0, -1] < 0.2 * steady[0, 0]
     assert changing[0, 1:].sum() < 0.5 * changing[1, 1:].sum()
+
+
+@pytest.mark.slow
+def test_sparser_refits_cost_little_in_a_world_that_keeps_changing():
+    env = Campaign(4, 0.25, 0.8, features=3, change=500, delay=jb.envs.Fixed(1), window=3)
+    agents = [ConversionTS(half_life=100, refit_every=every) for every in (None, 8)]
+    default, eager = regrets(agents, env, 12_000, 1, 16)[0, :, :, -1].mean(axis=1)
+    assert default < 1.2 * eager
+
+
+def test_feedback_in_64_bits_leaves_the_state_in_32():
+    agent, spec = ConversionTS(), jb.Spec(3, shared_dim=2)
+    one, nothing = np.ones(1, np.int64), np.zeros((1, 0))
+    plays = jb.Plays(one > 0, one, one, one, np.ones((1, 2)), nothing)
+    jax.config.update("jax_enable_x64", True)
+    try:
+        before = jax.eval_shape(agent.init, KEY, spec)
+        seen = jb.Feedback(plays, plays, np.ones(1), one, np.int64(3))
+        chex.assert_trees_all_equal_dtypes(
+            jax.eval_shape(agent.update, KEY, before, seen)[0], before
+        )
+    finally:
+        jax.config.update("jax_enable_x64", False)
 
 
 @pytest.mark.slow

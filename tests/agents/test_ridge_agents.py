@@ -7,7 +7,7 @@ from jaxbandit.agents import Greedy, OTFLinTS, OTFLinUCB
 from jaxbandit.agents.common import Recent
 from jaxbandit.core.lanes import on_cpu
 from jaxbandit.core.linalg import add_to_inverse_root
-from jaxbandit.models import Ridge
+from jaxbandit.models.ridge import Ridge
 from tests.plain import context, learn, random_feedback
 
 ENV = jb.envs.Linear(dim=3, delay=jb.envs.Geometric(15))

@@ -58,6 +58,12 @@ def test_many_rows_of_many_features_match_scikit_learn():
     np.testing.assert_allclose(m.RBF(2)(x, x[:40]), kernels.RBF(2)(x, x[:40]), atol=1e-6)
 
 
+def test_distances_take_integers_and_numpy_arrays_under_jit():
+    x = np.random.default_rng(0).integers(0, 9, (300, 20))
+    found = jax.jit(lambda rows: squared_distances(rows, x[:7]))(x)
+    np.testing.assert_allclose(found, np.square(x[:, None] - x[None, :7]).sum(axis=2), rtol=1e-5)
+
+
 @pytest.mark.parametrize("copies", [1, 3])
 def test_near_duplicates_among_many_features_keep_their_distances(copies):
     rng = np.random.default_rng(copies)
