@@ -58,6 +58,9 @@ class CohortAgent:
     def _refit(self, key: Array, state: State, clock: Array) -> State:
         raise NotImplementedError
 
+    def _checked(self, context: Context, state: State) -> Context:
+        return context.checked()
+
     def _wait(self) -> int:
         """Cohorts are kept narrowest at this age."""
         return 0
@@ -68,6 +71,7 @@ class CohortAgent:
         return State(*self._start(spec), rounds=jnp.int32(0))
 
     def select(self, key: Array, state: State, context: Context) -> Decision:
+        context = self._checked(context, state)
         members, (member_key, tie_key) = state.members, draws.split(key)
         lot, whim = draws.uniform(member_key, 2)
         member = (lot * len(members.own)).astype(jnp.int32)

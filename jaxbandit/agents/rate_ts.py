@@ -15,8 +15,8 @@ from jaxbandit.agents.cohort_base import (
     members_for,
 )
 from jaxbandit.core.pytree import pytree
-from jaxbandit.core.records import Spec
-from jaxbandit.core.settings import one_of, real, whole
+from jaxbandit.core.records import Context, Spec
+from jaxbandit.core.settings import SettingError, one_of, real, whole
 from jaxbandit.models.cohort_rates import Rates
 from jaxbandit.models.cohorts import Cohorts
 from jaxbandit.models.delay_bins import Maturity
@@ -57,6 +57,13 @@ class RateTS(CohortAgent):
     def _outdated(self, cohorts: Cohorts, maturity: Maturity, rates: Rates) -> Array | float:
         """The share of each cohort's weight to give up."""
         return 0.0
+
+    def _checked(self, context: Context, state: State) -> Context:
+        context, arm_dim = context.checked(), state.members.common.shape[1]
+        given = len(context.shared), context.features.shape[1]
+        if given != (expected := (len(state.cohorts.origin) - arm_dim, arm_dim)):
+            raise SettingError(f"the spec's shared_dim and arm_dim are {expected}, not {given}")
+        return context
 
     def _start(self, spec: Spec) -> tuple[Cohorts, Members, Belief]:
         named = spec.arm_dim == 0 or spec.arm_ids is not None or spec.live_arms is not None

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.pytree import pytree
-from jaxbandit.core.settings import one_of, whole
+from jaxbandit.core.settings import SettingError, one_of, whole
 
 
 @pytree
@@ -48,9 +48,21 @@ class Context(NamedTuple):
     mask: Array  # [arms], True where the arm may be played
     arm_id: Array  # [arms], the arm that fills each slot
 
+    def checked(self) -> "Context":
+        """As arrays, or an error if this is not one request."""
+        parts = Context(*map(jnp.asarray, self))
+        shared, features, mask, arm_id = shapes = [part.shape for part in parts]
+        if len(shared) != 1 or len(features) != 2 or not features[:1] == mask == arm_id:
+            raise SettingError(
+                "a Context is one request, of shapes [shared_dim], [arms, arm_dim], [arms] and "
+                f"[arms], not {shapes}. For a batch, vmap `select`"
+            )
+        return parts
+
     @property
     def rows(self) -> Array:
         """[arms, dim]: the shared features beside each arm's own."""
+        self = self.checked()
         shared = jnp.broadcast_to(self.shared, (len(self.mask), len(self.shared)))
         return jnp.concatenate([shared, self.features], axis=-1)
 

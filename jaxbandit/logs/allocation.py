@@ -58,7 +58,7 @@ def allocate(
     `half_life`, a row's weight halves at that age.
     """
     level = check_real("level", level, above=0, below=1)
-    if arm is None and not isinstance(source, ConversionLog):
+    if arm is None and "by" not in how and not isinstance(source, ConversionLog):
         raise SettingError("name the column of arms with --arm")
     log = as_log(source, **how if arm is None else how | {"by": arm})
     if len(log.features.columns):

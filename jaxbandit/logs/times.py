@@ -55,7 +55,7 @@ def read_times(name: str, values: Any) -> Times:
         if len(unread := column[dates.isna() & column.notna()]):
             raise SettingError(
                 f"{name} must be a number, a date, or text like 2026-03-04 15:30, "
-                f"not {reprlib.repr(unread.iloc[0])}"
+                f"not {reprlib.repr(unread.iloc[0])}. jb.logs.read takes other spellings"
             )
     moments = pd.DatetimeIndex(dates).as_unit("us")
     return Times(moments.to_numpy("datetime64[us]").view(np.int64), True)

@@ -16,7 +16,8 @@ from jaxbandit.simulation.results import Results
 _FATAL = {
     "illegal": ("chose an arm that was not on offer", ""),
     "overflowed": (
-        "found its history or its room for pending rewards full",
+        "met an arm id that the spec rules out, or found its history or its room for pending "
+        "rewards full",
         ". A kernel agent needs a larger `pending` or, if some rewards never come, zero-after",
     ),
     "imprecise": (

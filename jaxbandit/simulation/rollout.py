@@ -60,6 +60,8 @@ def simulate(key: Array, agent: Agent, env: Environment, horizon: int, batch: in
 
     The same key gives every agent the same requests, luck and delays.
     """
+    if isinstance(key, int):
+        raise SettingError(f"key must be a JAX key, such as jax.random.key({key}), not a seed")
     return _simulate(key, agent, env, checked_spec([agent], env, horizon, batch))
 
 

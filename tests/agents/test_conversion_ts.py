@@ -127,6 +127,16 @@ def test_conversions_from_beyond_the_clock_are_not_taken_for_a_change():
     assert state.cohorts.sums.weight.sum() == pytest.approx(6 * SLOTS)
 
 
+@pytest.mark.parametrize(
+    ("shared", "batch", "message"),
+    [(0, (4,), "a Context is one request"), (2, (), r"are \(0, 0\), not \(2, 0\)")],
+)
+def test_a_request_of_other_shapes_is_refused(shared, batch, message):
+    parts = (np.ones((*batch, *shape), int) for shape in [(shared,), (3, 0), (3,), (3,)])
+    with pytest.raises(jb.SettingError, match=message):
+        AGENT.select(KEY, AGENT.init(KEY, SPEC), jb.Context(*parts))
+
+
 def test_an_id_that_the_spec_rules_out_is_played_and_counted():
     state = AGENT.init(KEY, replace(SPEC, arm_ids=3))
     state, info = update(AGENT, state, feedback(1, [(0, 0, 2), (1, 0, 3), (2, 0, -1)]))

@@ -36,6 +36,11 @@ def test_a_slow_arm_beats_a_fast_one_that_has_converted_more_so_far():
     assert arms.drop(columns="share").to_dict() == fitted.to_dict()
 
 
+def test_a_mistyped_arm_is_pointed_out():
+    printed = repr(jb.logs.allocate(RACE, by="arm", among=["fast", "Slow"], **HOW))
+    assert printed.endswith("Not in the log, and so explored as new: 'Slow'.")
+
+
 def test_shares_are_about_each_arm_s_chance_of_being_the_best():
     rows, conversions = 4000, np.array([200, 212, 190])
     rng = np.random.default_rng(0)

@@ -136,6 +136,20 @@ def test_a_conversion_waits_for_the_lag_to_pass(make):
     assert [notes_at(live, time).delay[0] for time in (4, 5)] == [-1, 2]
 
 
+def test_a_mistyped_year_is_refused_and_bars_nothing(make):
+    live = make(window="10s")
+    live.decide([0], time="2025-03-15")
+    with pytest.raises(jb.SettingError, match="over half a year after"):
+        live.decide([0], time="2052-03-16")
+    assert live.decide([0], time="2025-03-16").id == 1
+
+
+def test_a_list_of_mappings_is_a_batch(make):
+    live = make()
+    live.decide([{"x": 3}, {"x": 4}], time=0)
+    assert live.log()["x"].tolist() == [3, 4]
+
+
 def test_a_retired_arm_is_credited_without_a_recompile(make, compiles):
     live = make(["a", "b"])
     id = live.decide([1], time=0, among=["a"]).id

@@ -53,6 +53,10 @@ SAVED = {
     "month names": spelled("%d %b %Y %H:%M:%S", sep="|"),
     "twelve hours": spelled("%Y-%m-%d %I:%M %p"),
     "zulu": spelled("%Y-%m-%dT%H:%M:%S.000Z"),
+    "named zones": CLEAN.replace("09:30:00", "04:30:00 EST").replace("21:05:00", "23:05 cest"),
+    "named zones after 12 hours": spelled("%m/%d/%Y %I:%M %p UTC").replace(
+        "09:30 AM UTC", "02:30 AM PDT"
+    ),
     "mixed zones": CLEAN.replace("09:30:00", "11:30+02").replace("21:05:00", "18:05:00 -0300"),
     "title": "sep=,\nLeads, exported today\n\n" + CLEAN.replace("clicked,", " Clicked ,"),
     "empty rows": CLEAN.replace("\n", "\n,,,\n  \r\n"),
@@ -171,3 +175,8 @@ def test_the_columns_of_a_long_file_stay_in_step(tmp_path):
     log = jb.logs.read(tmp_path / "log.csv", start="clicked", converted="bought", by="arm")
     np.testing.assert_array_equal(log.rows["converted"] | log.rows["late"], frame["bought"].notna())
     assert log.rows["group"].tolist() == frame["arm"].tolist()
+
+
+def test_a_zone_of_several_meanings_is_refused(read):
+    with pytest.raises(jb.SettingError, match=r"row 3: .*BST' in column 'clicked' has a zone"):
+        read(CLEAN.replace("21:05:00", "22:05:00 BST"))

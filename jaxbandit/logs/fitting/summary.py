@@ -56,7 +56,9 @@ def of_report(report: "Report") -> str:
 def of_allocation(log: ConversionLog, arms: pd.DataFrame, level: float) -> str:
     headings = ["Arm", "Share", "Rows", "Converted", "So far", "Rate", f"{100 * level:g}% interval"]
     lines = map(_arm_line, arms.itertuples())
-    return "\n\n".join([repr(log), table([*headings, ""], lines), *_notes(arms)])
+    new = ", ".join(repr(shown(arm)) for arm in arms["arm"][arms["rows"] == 0][:_MOST_LINES])
+    notes = [*_notes(arms), *[f"Not in the log, and so explored as new: {new}."] * bool(new)]
+    return "\n\n".join([repr(log), table([*headings, ""], lines), *notes])
 
 
 def table(

@@ -245,6 +245,7 @@ class Live:
             later, earlier = (as_time(t, self._rules.dated) for t in ordered[back[0] :][:2])
             raise SettingError(f"decisions must be in order of time, but {earlier} follows {later}")
         if count:
+            self._rules.check_leap(ordered)
             self._rules.check_span("time", times, int(times[0]) if first is None else first)
         return times
 

@@ -24,6 +24,8 @@ def read_requests(requests: Any, names: Sequence[str]) -> np.ndarray:
         if names:
             raise SettingError(f"each request needs its features: {', '.join(names)}")
         return np.zeros((0,) if requests is None else (_count(requests), 0), np.float32)
+    if isinstance(requests, list) and requests and isinstance(requests[0], Mapping):
+        return read_requests(pd.DataFrame(requests), names)
     rows = read_features("features", requests)
     if rows.ndim not in (1, 2) or rows.shape[-1] != len(names):
         raise SettingError(

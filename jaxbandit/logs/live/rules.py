@@ -8,10 +8,19 @@ import numpy as np
 
 from jaxbandit.core.records import Spec
 from jaxbandit.core.settings import LARGEST_WHOLE, SettingError, check_whole
-from jaxbandit.logs.times import MILLION, MISSING, as_duration, read_duration, read_times
+from jaxbandit.logs.times import (
+    DAY,
+    MILLION,
+    MISSING,
+    as_duration,
+    as_time,
+    read_duration,
+    read_times,
+)
 from jaxbandit.models.log import MOST_FEATURES
 
 MOST_BATCH = 2**20
+_LONGEST_LEAP = 183 * DAY * MILLION
 _DURATIONS = ("window", "tick", "lag")
 _LOG_COLUMNS = ("id", "start", "arm", "propensity", "converted", "value", "late")
 _ARM_FEATURE = "arm_feature_"
@@ -105,6 +114,15 @@ class Rules:
     def ticks(self, micros: Any, first: int) -> Any:
         """The agent's time, which is 0 at the `first` decision."""
         return micros // self.tick - first // self.tick
+
+    def check_leap(self, ordered: np.ndarray) -> None:
+        """A mistyped year would bar all later decisions, since they must be in order of time."""
+        reached = np.maximum(ordered[:-1], time.time_ns() // 1000)
+        if self.dated and len(leaps := ordered[1:][ordered[1:] - reached > _LONGEST_LEAP]):
+            raise SettingError(
+                f"{as_time(leaps[0], self.dated)} is over half a year after both the present and "
+                "the decision before it"
+            )
 
     def check_span(self, name: str, micros: np.ndarray, first: int) -> None:
         if len(micros) and self.ticks(int(micros.max()), first) >= LARGEST_WHOLE:

@@ -39,6 +39,8 @@ def evaluate(
     `converted` is 0 or 1.
     """
     level = check_real("level", level, above=0, below=1)
+    if isinstance(log, ConversionLog) and propensity not in log.features:
+        raise SettingError(f"the log lacks its propensities: read it with features={propensity!r}")
     if isinstance(log, ConversionLog) and log.as_of is not None:
         as_of = log.clock.as_time(log.as_of) if as_of is None else as_of
         if within is None:

@@ -18,11 +18,18 @@ _CLOCKS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p"]
 _TIMES = [
     "",
     *(gap + clock for gap in (" ", ", ", "T") for clock in _CLOCKS),
-    *(f" {clock}{zone}" for clock in _CLOCKS[:3] for zone in ("%z", " %z", " UTC")),
+    *(f" {clock}{zone}" for clock in _CLOCKS[:3] for zone in ("%z", " %z")),
 ]
 # Outside these lie the misreadings, such as the year 18, and marks for "never".
 _EARLIEST, _LATEST = (pd.Timestamp(year, 1, 1).timestamp() for year in (1700, 2250))
 _SAMPLE = 50
+_ZONED = r"(:\d\d(?:\.\d+)?(?: [AaPp][Mm])?) ([A-Za-z]{3,5})$"  # a time, and then its zone
+# Hours from UTC. Others, such as BST, CST and IST, stand for several zones.
+_ZONES = {
+    **{"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3},
+    **{"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "HST": -10},
+    **{"SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
+}
 
 
 def date_order(sheet: Sheet, columns: Sequence[str]) -> str | None:
@@ -57,24 +64,42 @@ def read_dates(sheet: Sheet, column: str, order: str | None) -> Column:
     filled = sheet.filled(column) & sheet.select(
         column, "NOT coalesce(cell LIKE '9999-%' OR cell LIKE '0000-%', false)"
     )
+    cell, ahead = _without_zones(sheet, column)
     # The first cast is the quicker, but it skips over a zone.
     seconds = _seconds(
         sheet,
         column,
-        r"CASE WHEN regexp_full_match(cell, '\d{4}-[-\d]+([ T][\d:.]+(Z|\+00|\+00:00| UTC)?)?') "
-        "THEN epoch(try_cast(cell AS TIMESTAMP)) "
-        "WHEN cell LIKE '____-%' THEN epoch(try_cast(cell AS TIMESTAMPTZ)) END",
+        rf"CASE WHEN regexp_full_match({cell}, '\d{{4}}-[-\d]+([ T][\d:.]+(Z|\+00|\+00:00)?)?') "
+        f"THEN epoch(try_cast({cell} AS TIMESTAMP)) "
+        f"WHEN cell LIKE '____-%' THEN epoch(try_cast({cell} AS TIMESTAMPTZ)) END",
     )
     ordered = [form.replace("/", mark) for form in _ORDERS.get(order or "", []) for mark in "/.-"]
     forms = [day + time for day in [*ordered, *_CLEAR_DAYS] for time in _TIMES]
     while len(unread := np.flatnonzero(filled & np.isnan(seconds))):
-        sample = sheet.text(column, unread[:: -(-len(unread) // _SAMPLE)])
+        texts = sheet.text(column, unread[:: -(-len(unread) // _SAMPLE)])
+        sample = pd.Series(texts).str.replace(_ZONED, r"\1", regex=True)
         if (form := _commonest_form(sheet, column, sample.tolist(), forms)) is None:
             break
         forms.remove(form)
-        read = _seconds(sheet, column, f"epoch(try_strptime(cell, '{form}'))")
+        read = _seconds(sheet, column, f"epoch(try_strptime({cell}, '{form}'))")
         seconds[unread] = read[unread]
-    return Column(np.where(filled, seconds, np.nan), filled)
+    return Column(np.where(filled, seconds - ahead, np.nan), filled)
+
+
+def _without_zones(sheet: Sheet, column: str) -> tuple[str, np.ndarray | int]:
+    """SQL for a cell without a zone like CET, and the seconds by which that is ahead of UTC."""
+    zone = f"CASE WHEN right(cell, 1) >= 'A' THEN upper(regexp_extract(cell, '{_ZONED}', 2)) END"
+    if not len(sheet.select(column, "cell", f"WHERE {zone} != '' LIMIT 1")):
+        return "cell", 0
+    hours = sheet.select(
+        column,
+        f"list_extract($hours, list_position($names, coalesce(nullif({zone}, ''), 'UTC')))::DOUBLE",
+        names=list(_ZONES),
+        hours=list(_ZONES.values()),
+    )
+    problem = "has a zone that is unknown or ambiguous. Write it as an offset, like +01:00"
+    sheet.refuse(column, np.isnan(hours), problem)
+    return rf"regexp_replace(cell, '{_ZONED}', '\1')", 3600 * hours
 
 
 def _seconds(sheet: Sheet, column: str, what: str) -> np.ndarray:
