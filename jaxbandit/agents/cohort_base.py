@@ -1,41 +1,22 @@
 """The loop of the agents of bounded size: sum by cohort, refit now and then, follow a member."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit.agents.linear_members import Members
 from jaxbandit.core import draws, lanes
-from jaxbandit.core.choice import choose_best
-from jaxbandit.core.linalg import dot
+from jaxbandit.core.choice import choose_best, shares_of
 from jaxbandit.core.records import Context, Decision, Feedback, Info, Spec
-from jaxbandit.core.roster import Roster, look_up_by_id
+from jaxbandit.core.roster import Roster
 from jaxbandit.core.settings import SettingError, in_32_bits
 from jaxbandit.models.cohorts import Cohorts
 
-UNTRIED = 1e30  # the index of an arm that has yet to be played
-_FEW_TERMS = 12
 _COHORTS = 48
 _FEWEST_REQUESTS, _MOST_A_TERM = 8, 64  # between refits
 _NEWS = 1 / 32  # of the decisions remembered, which may come in between refits
-
-
-class Members(NamedTuple):
-    """Draws from a posterior. Each scores an arm by own . (1, shared) + common . features."""
-
-    own: Array  # [members, 1 + shared_dim, columns], as `columns_for` counts them
-    common: Array  # [members, arm_dim]
-    standards: Array  # [2, dim] a feature first loses the one, and is multiplied by the other
-    floor: Array  # the share of requests that get any arm at random
-
-    @staticmethod
-    def of_arms(scores: Array) -> "Members":
-        """From [members, columns] scores that depend on no features."""
-        return Members(
-            scores[:, None], scores[:, :0], jnp.zeros((2, 0), jnp.float32), jnp.float32(0)
-        )
 
 
 class State(NamedTuple):
@@ -74,15 +55,15 @@ class CohortAgent:
         context = self._checked(context, state)
         members, (member_key, tie_key) = state.members, draws.split(key)
         lot, whim = draws.uniform(member_key, 2)
-        member = (lot * len(members.own)).astype(jnp.int32)
-        score = partial(_scores, state.cohorts.roster, members.standards, context)
+        scores = members.scores(
+            (lot * len(members.own)).astype(jnp.int32), state.cohorts.roster, context
+        )
         # Without the barrier, XLA works the scores out again for each of their five uses.
-        scores = jax.lax.optimization_barrier(score(members.own[member], members.common[member]))
+        scores = jax.lax.optimization_barrier(scores)
         mask = context.mask & (~jnp.isnan(scores) | ~(context.mask & ~jnp.isnan(scores)).any())
         arm = choose_best(tie_key, jnp.where(whim < members.floor, 0, scores), mask).arm
 
-        shares = choose_best(key, jax.vmap(score)(members.own, members.common), mask).probabilities
-        assert shares is not None
+        shares = shares_of(members.all_scores(state.cohorts.roster, context), mask)
         evenly = mask.astype(jnp.float32) / jnp.maximum(mask.sum(dtype=jnp.float32), 1)
         return Decision(arm, (1 - members.floor) * shares + members.floor * evenly)
 
@@ -107,39 +88,10 @@ class CohortAgent:
         longest = self.refit_every or max(_MOST_A_TERM * terms // batch, shortest)
         if longest == 1:
             return None
-        stretch = _NEWS * state.cohorts.sums.weight.sum() // (shortest * batch)
+        stretch = _NEWS * state.cohorts.sums.weight.sum() / (shortest * batch)
         stretch = jnp.clip(stretch, 1, longest // shortest).astype(jnp.int32)
         # By powers of two, so that the replicas under a vmap refit in the same rounds.
         return state.rounds % (shortest << (31 - jax.lax.clz(stretch))) == 0
-
-
-def _scores(
-    roster: Roster | None, standards: Array, context: Context, own: Array, common: Array
-) -> Array:
-    """One member's score for each arm."""
-    scores, (centre, factor) = jnp.zeros(context.mask.shape, jnp.float32), standards
-    if len(own):
-        shared = slice(len(own) - 1)
-        x = jnp.pad(
-            (context.shared[shared] - centre[shared]) * factor[shared], (1, 0), constant_values=1
-        )
-        values = _combined(x, own)
-        if roster is None:
-            # An id that the spec ruled out is played, and so is counted as having found no room.
-            scores += look_up_by_id(context.arm_id, values, jnp.float32(UNTRIED))
-        else:
-            scores += roster.look_up(context.arm_id, *jnp.split(values, [len(roster.ids)]))
-    if len(common):
-        of_arm = slice(-len(common), None)
-        scores += _combined(common * factor[of_arm], context.features.T - centre[of_arm, None])
-    return scores
-
-
-def _combined(weights: Array, rows: Array) -> Array:
-    """`weights @ rows`. A few terms are spelled out, since that fuses under vmap."""
-    if len(weights) > _FEW_TERMS:
-        return dot(weights, rows)
-    return sum((weights[i] * rows[i] for i in range(len(weights))), jnp.float32(0))
 
 
 def empty_cohorts(spec: Spec, dim: int, by_arm: bool = True) -> Cohorts:

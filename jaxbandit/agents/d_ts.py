@@ -5,14 +5,8 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.agents.cohort_base import (
-    CohortAgent,
-    Members,
-    State,
-    arms_only,
-    members_for,
-    per_arm,
-)
+from jaxbandit.agents.cohort_base import CohortAgent, State, arms_only, members_for, per_arm
+from jaxbandit.agents.linear_members import Members
 from jaxbandit.core import draws
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Spec

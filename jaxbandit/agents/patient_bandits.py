@@ -5,7 +5,8 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.cohort_base import UNTRIED, CohortAgent, Members, State, arms_only, per_arm
+from jaxbandit.agents.cohort_base import CohortAgent, State, arms_only, per_arm
+from jaxbandit.agents.linear_members import UNTRIED, Members
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Spec
 from jaxbandit.core.settings import real, whole

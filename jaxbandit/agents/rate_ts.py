@@ -8,12 +8,12 @@ from jax import Array
 
 from jaxbandit.agents.cohort_base import (
     CohortAgent,
-    Members,
     State,
     columns_for,
     empty_cohorts,
     members_for,
 )
+from jaxbandit.agents.linear_members import Members
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Spec
 from jaxbandit.core.settings import SettingError, one_of, real, whole

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit.core import draws
+from jaxbandit.core.linalg import dot
 from jaxbandit.core.records import Decision
 
 _WORD = 32
@@ -30,6 +31,15 @@ def choose_best(key: Array, scores: Array, mask: Array) -> Decision:
     skipped = (draw // len(scores)) % jnp.maximum(ties[member], 1)
     arm = _true_after(best[member], skipped)
     return Decision(jnp.where(mask.any(), arm, -1), shares.mean(axis=0))
+
+
+def shares_of(scores: Array, mask: Array) -> Array:
+    """`choose_best(...).probabilities` alone, and faster, from [arms, members] scores."""
+    scores = jnp.where(mask[:, None] & ~jnp.isnan(scores), scores, -jnp.inf)
+    scores = lax.optimization_barrier(scores)
+    best = (mask[:, None] & (scores >= scores.max(axis=0, keepdims=True))).astype(jnp.float32)
+    shares = dot(best, 1 / jnp.maximum(best.sum(axis=0), 1))
+    return shares / jnp.maximum(shares.sum(), 1)
 
 
 def _true_after(flags: Array, skipped: Array) -> Array:

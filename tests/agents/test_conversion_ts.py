@@ -10,6 +10,7 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit.agents import ConversionTS, NaiveTS, WaitTS
+from jaxbandit.agents.linear_members import Members
 from jaxbandit.envs import Campaign, Weibull
 from tests.worlds import Arms
 
@@ -135,6 +136,19 @@ def test_a_request_of_other_shapes_is_refused(shared, batch, message):
     parts = (np.ones((*batch, *shape), int) for shape in [(shared,), (3, 0), (3,), (3,)])
     with pytest.raises(jb.SettingError, match=message):
         AGENT.select(KEY, AGENT.init(KEY, SPEC), jb.Context(*parts))
+
+
+@pytest.mark.parametrize(("shared", "arm_dim", "arms"), [(2, 3, 4), (14, 0, 40), (0, 14, 4)])
+def test_one_member_scores_as_it_does_among_all(shared, arm_dim, arms):
+    rng, ids = np.random.default_rng(arms), np.arange(arms)[::-1]
+    shapes = (5, 1 + shared, arms), (5, arm_dim), (2, shared + arm_dim), (shared,), (arms, arm_dim)
+    own, common, standards, *request = (jnp.asarray(rng.normal(size=shape)) for shape in shapes)
+    members, context = Members(own, common, standards, 0), jb.Context(*request, ids >= 0, ids)
+    rows, own, common, (centre, factor) = map(np.float64, (context.rows, own, common, standards))
+    x, own = (rows - centre) * factor, own[:, :, ids]
+    expected = own[:, 0] + x[0, :shared] @ own[:, 1:] + common @ x[:, shared:].T
+    np.testing.assert_allclose(members.all_scores(None, context), expected.T, atol=1e-4)
+    np.testing.assert_allclose(members.scores(3, None, context), expected[3], atol=1e-4)
 
 
 def test_an_id_that_the_spec_rules_out_is_played_and_counted():
