@@ -3,36 +3,19 @@
 python -m experiments.benchmark [PART]...
 """
 
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import Annotated
 
-import jax
 import typer
-from threadpoolctl import threadpool_limits
 
-from experiments.benchmark import commands, fits, live, serving, simulations
-from experiments.benchmark.timing import heading
-from jaxbandit.simulation.hardware import cores, device_name
-
-PARTS = {
-    "papers": simulations.papers_agents,
-    "conversion-ts": simulations.conversion_ts,
-    "select": serving.one_select,
-    "serving": serving.choose_and_learn,
-    "fits": fits.beside_peers,
-    "large-fits": fits.at_scale,
-    "live": live.stores,
-    "commands": commands.everyday,
-    "reproduce": commands.reproduce,
-    "agents": simulations.every_agent,
-}
+from experiments.benchmark.parts import PARTS, run_part
 
 
 def main(parts: Annotated[list[str] | None, typer.Argument(help=", ".join(PARTS))] = None) -> None:
-    print(f"jax {jax.__version__} on {device_name()}")
-    heading("Job", "Time", "Compile", "Fastest peer", "Times faster")
-    with threadpool_limits(cores()):
-        for part in parts or PARTS:
-            PARTS[part]()
+    for number, part in enumerate(parts or PARTS):
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            pool.submit(run_part, part, first=not number).result()
 
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ def _cell(agent: jb.Agent, dim: int, arms: int, horizon: int, replicas: int) -> 
             return ""
         replicas = max(1, replicas // 100)
     try:
-        timing = swept(agent, envs.Campaign(arms) if by_id else env, horizon, replicas=replicas)
+        timing = swept(agent, envs.Campaign(arms) if by_id else env, horizon, 1, replicas=replicas)
     except jb.SettingError:
         return "refused"
     return f"{spell(timing.warm / horizon)} ({timing.compile:.0f} s)"

@@ -29,10 +29,15 @@ def timed(work: Callable[[], Any], repeats: int = 5) -> tuple[Any, Timing]:
     return result, Timing(warm, max(seconds[0] - warm, 0))
 
 
-def swept(agent: jb.Agent, env: jb.Environment, horizon: int, **sizes: Any) -> Timing:
-    """A sweep's time for each replica, on one core or one accelerator."""
-    results = jb.sweep(agent, env, horizon, workers=1, progress=False, **sizes)
-    return Timing(results.run_seconds.sum(), results.compile_seconds.sum()).per(sizes["replicas"])
+def swept(
+    agent: jb.Agent, env: jb.Environment, horizon: int, repeats: int = 3, **sizes: Any
+) -> Timing:
+    """A sweep's median time for each replica, on one core or one accelerator."""
+    runs = [
+        jb.sweep(agent, env, horizon, workers=1, progress=False, **sizes) for _ in range(repeats)
+    ]
+    warm = statistics.median(results.run_seconds.sum() for results in runs)
+    return Timing(warm, runs[0].compile_seconds.sum()).per(sizes["replicas"])
 
 
 def spell(seconds: float | None) -> str:
