@@ -9,6 +9,8 @@ from scipy import optimize, stats
 
 import jaxbandit as jb
 from jaxbandit import agents
+from jaxbandit.models.cohort_rates import Rates
+from jaxbandit.models.rate_terms import Terms
 from tests.plain import learn
 from tests.worlds import Arms
 
@@ -36,6 +38,15 @@ def scores(agent, rounds, window=None):
     """[members, arms]"""
     state = learn(agent, replace(ENV.spec(HORIZON, BATCH), window=window), rounds)[0]
     return np.asarray(state.members.own[:, 0, state.cohorts.roster.find(np.arange(3))])
+
+
+def fitted_rates(agent, rounds, window=None):
+    """A member keeps only an arm's departure from the pool, so the pool comes from a new fit."""
+    agent, terms = replace(agent, exploration=0), Terms(0, 0, by_arm=True)
+    state = learn(agent, replace(ENV.spec(HORIZON, BATCH), window=window), rounds)[0]
+    fit = Rates.fit(terms, *agent._evidence(state.cohorts, HORIZON), state.belief.factors)
+    departures = state.members.own[0, 0, state.cohorts.roster.find(np.arange(3))]
+    return fit.unit * (fit.now.mean[terms.theta] + departures)
 
 
 def test_patient_bandits_index(history):
@@ -97,9 +108,9 @@ def test_each_way_of_counting_finds_the_rate_that_it_should(history):
         (agents.WaitTS(3), (delay[waited] <= 3).mean(axis=0)),
         (agents.WaitTS(3, "count"), np.isfinite(delay[waited]).mean(axis=0)),
     ]:
-        found = scores(replace(agent, exploration=0), rounds)[0]
+        found = fitted_rates(agent, rounds)
         np.testing.assert_allclose(found, rates, atol=0.002, err_msg=repr(agent))
-    found = scores(agents.ConversionTS(exploration=0), rounds, window=10)[0]
+    found = fitted_rates(agents.ConversionTS(), rounds, window=10)
     np.testing.assert_allclose(found, ENV.rates * -np.expm1(-11 / ENV.mean_delays), atol=0.02)
 
 
@@ -115,6 +126,5 @@ def test_d_ts_beats_naive_ts_in_its_authors_setting():
 def test_ensemble_ts_is_close_to_bootstrap_lin_ts():
     env = jb.envs.Linear(theta="random", delay=jb.envs.Geometric(100))
     regret = jb.sweep(agents.EnsembleTS(), env, 3000, replicas=8, progress=False).regret[..., -1]
-    assert regret.mean() == pytest.approx(
-        57.1, rel=0.3
-    )  # BootstrapLinTS, from experiments.fidelity
+    # BootstrapLinTS's regret, from experiments.fidelity
+    assert regret.mean() == pytest.approx(57.1, rel=0.3)
