@@ -1,5 +1,8 @@
 import csv
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -107,3 +110,22 @@ def test_mistakes_get_a_message_and_leave_nothing_behind(options, message):
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
     assert not list(Path().iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is Linux's")
+def test_a_cached_program_gives_the_same_and_a_blocked_cache_costs_nothing(tmp_path):
+    def regret(cache):
+        command = f"-m jaxbandit run --agent greedy --horizon 50 --json --out {tmp_path}".split()
+        changes = {"XDG_CACHE_HOME": str(cache), "JAX_ENABLE_COMPILATION_CACHE": "true"}
+        done = subprocess.run(
+            [sys.executable, *command], env=os.environ | changes, capture_output=True, check=True
+        )
+        assert b"compilation cache" not in done.stderr
+        return json.loads(done.stdout)["results"][0]["regret_mean"]
+
+    first = regret(tmp_path / "cache")
+    assert list(tmp_path.glob("cache/jaxbandit/*/jit_advance*"))
+    (tmp_path / "blocked").mkdir()
+    (tmp_path / "blocked" / "jaxbandit").touch()
+    assert regret(tmp_path / "cache") == regret(tmp_path / "blocked") == first
