@@ -74,6 +74,11 @@ def static(default: Any = REQUIRED) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+def added(setting: Any) -> Any:
+    """A setting that is newer than the first release. At its default, no fingerprint shows it."""
+    return dataclasses.field(default=setting.default, metadata={**setting.metadata, "added": True})
+
+
 def check_whole(name: str, value: Any, *, at_least: int = 1, at_most: int = LARGEST_WHOLE) -> int:
     """Return `value` as an int, or say why it is no size."""
     if isinstance(value, jax.core.Tracer):

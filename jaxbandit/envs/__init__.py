@@ -11,6 +11,7 @@ from jaxbandit.envs.delays import (
     Lognormal,
     PacketLoss,
     Pareto,
+    Spike,
     Student,
     Uniform,
     Weibull,
@@ -20,12 +21,14 @@ from jaxbandit.envs.kernel import Kernel
 from jaxbandit.envs.linear import Linear
 from jaxbandit.envs.logistic import Logistic
 from jaxbandit.envs.mailbox import Mailbox
+from jaxbandit.envs.random_campaigns import DrawnCampaign, random_campaigns
 
 __all__ = [
     "NEVER",
     "Campaign",
     "Criteo",
     "Dataset",
+    "DrawnCampaign",
     "Empirical",
     "Fixed",
     "Geometric",
@@ -36,8 +39,10 @@ __all__ = [
     "Mailbox",
     "PacketLoss",
     "Pareto",
+    "Spike",
     "Student",
     "Uniform",
     "Weibull",
     "interchangeable",
+    "random_campaigns",
 ]

@@ -3,26 +3,31 @@
 from dataclasses import field
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandit.core import draws
 from jaxbandit.core.linalg import dot
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Feedback, Spec, Truth
-from jaxbandit.core.settings import real, whole
+from jaxbandit.core.settings import SettingError, added, is_traced, real, whole
 from jaxbandit.envs import common
-from jaxbandit.envs.delays import Delay, Weibull, durations
+from jaxbandit.envs.delays import NEVER, Delay, Weibull, durations
 from jaxbandit.envs.mailbox import Mailbox
 
 _TABLE = 4096
+_ARMS = 8
+_WEEK, _WORKDAYS = 7, 5
+_TICKS = {"integral": True, "at_least": 1, "at_most": 2**24}
 
 
 class State(NamedTuple):
     arm_id: Array  # [arms]
     traits: Array  # [arms, 2 + features], standard normal: quality, slowness, then taste
-    delays: Array  # [_TABLE] draws from the law, ascending
-    in_time: Array  # [arms] how many of them the arm stretches to no more than the window
+    delays: Array  # [laws x _TABLE] draws from each law, ascending
+    in_time: Array  # [arms] how many of its own the arm stretches to no more than the window
     mailbox: Mailbox
 
 
@@ -30,7 +35,7 @@ class State(NamedTuple):
 class Campaign:
     """Arms without features, each converting within the window at rate x exp(spread x normal)."""
 
-    arms: int = whole(8)
+    arms: int = whole(_ARMS)
     """Arms on offer."""
     rate: float = real(0.04, above=0, at_most=1)
     """The median arm's rate."""
@@ -48,13 +53,46 @@ class Campaign:
     """How far an arm's log rate wanders in a tick, as a share of `spread`."""
     change: float = real(0, integral=True, at_least=0, at_most=2**24)
     """Every so many ticks, all rates are drawn anew."""
-    delay: Delay = field(default_factory=lambda: Weibull(5, 0.8))
-    """The law of the delays, which is conditioned on the window."""
+    delay: Delay | tuple[Delay, ...] = field(default_factory=lambda: Weibull(5, 0.8))
+    """The law of the delays, or several that the arms take in turn. Conditioned on the window."""
     window: int = whole(30, at_least=0, at_most=2**24)
     """The longest delay."""
+    rates: Array | np.ndarray | None = added(real(None, ndim=1, above=0, at_most=1))
+    """Each arm's first rate. They stand in for `arms`, `rate` and `spread`."""
+    segment: float = added(real(0.0, at_least=0, at_most=1))
+    """Make the first feature a flag, which this share of the users has."""
+    season: float = added(real(0.0, at_least=0, at_most=10))
+    """The height of a sine wave in all arms' log rates."""
+    season_ticks: float = added(real(30, above=0))
+    """Its period."""
+    weekend: float = added(real(1.0, above=0))
+    """A factor on all rates in the last two of every seven ticks."""
+    trend: float = added(real(0.0, at_least=-1, at_most=1))
+    """What a tick adds to all arms' log rates."""
+    sale: float = added(real(1.0, above=0))
+    """A factor on all rates during a sale."""
+    sale_ticks: float = added(real(5, **_TICKS))
+    """The length of a sale."""
+    sale_every: float = added(real(40, **_TICKS))
+    """A sale ends every so many ticks."""
+    outage_ticks: float = added(real(0, integral=True, at_least=0, at_most=2**24))
+    """The length of an outage. Conversions that happen during one are never shown."""
+    outage_every: float = added(real(50, **_TICKS))
+    """An outage ends every so many ticks."""
 
     def __post_init__(self) -> None:
-        common.check_delay(self)
+        if isinstance(self.delay, list):
+            object.__setattr__(self, "delay", tuple(self.delay))
+        for law in self._laws or [self.delay]:
+            common.check_delay(self, law)
+        if self.rates is not None:
+            if self.arms not in (_ARMS, len(self.rates)) or not len(self.rates):
+                raise SettingError(f"Campaign: {len(self.rates)} rates for {self.arms} arms")
+            object.__setattr__(self, "arms", len(self.rates))
+        if len(self._laws) > self.arms:
+            raise SettingError(f"Campaign: {len(self._laws)} delay laws for {self.arms} arms")
+        if not (self.features or is_traced(self.segment) or self.segment == 0):
+            raise SettingError("Campaign: a segment is the first of the features, so set features")
 
     def spec(self, horizon: int, batch: int) -> Spec:
         return Spec(
@@ -71,14 +109,23 @@ class Campaign:
     def init(self, key: Array, spec: Spec) -> State:
         trait_key, table_key = draws.split(key)
         traits = draws.normal(trait_key, self.arms, 2 + self.features)
-        delays = jnp.sort(durations(self.delay, table_key, _TABLE))
+        if self.rates is not None:
+            middle, spread = self._log_normal()
+            traits = traits.at[:, 0].set((jnp.log(self.rates) - jnp.log(middle)) / spread)
+        tables = jnp.stack([durations(law, table_key, _TABLE) for law in self._laws])
+        delays = jnp.sort(tables).ravel()
         arm_id = jnp.arange(self.arms, dtype=jnp.int32)
         return State(arm_id, traits, delays, self._in_time(delays, traits), Mailbox.empty(spec))
 
     def observe(self, key: Array, state: State) -> Context:
         batch = state.mailbox.spec.batch
+        users = draws.normal(key, batch, self.features)
+        if self.features:
+            flags = users[:, :1] < jax.scipy.special.ndtri(jnp.float32(self.segment))
+            is_flag = (self.segment > 0) & (jnp.arange(self.features)[None] == 0)
+            users = jnp.where(is_flag, flags.astype(jnp.float32), users)
         return Context(
-            shared=draws.normal(key, batch, self.features),
+            shared=users,
             features=jnp.zeros((batch, self.arms, 0), jnp.float32),
             mask=jnp.ones((batch, self.arms), bool),
             arm_id=jnp.broadcast_to(state.arm_id, (batch, self.arms)),
@@ -88,27 +135,55 @@ class Campaign:
         self, key: Array, state: State, contexts: Context, arms: Array
     ) -> tuple[State, Feedback, Truth]:
         reward_key, delay_key, change_key = draws.split(key, 3)
-        rates = jnp.broadcast_to(self._rates(state.traits, contexts.shared), contexts.mask.shape)
+        tick = state.mailbox.tick
+        rates = self._rates(state.traits, contexts.shared, tick)
+        rates = jnp.broadcast_to(rates, contexts.mask.shape)
         reward = common.draw_conversions(reward_key, rates, arms)
         row = draws.uniform(delay_key, len(arms)) * state.in_time[arms]
-        delay = state.delays[row.astype(jnp.int32)] * self._stretch(state.traits)[arms]
+        row = row.astype(jnp.int32) + arms % len(self._laws) * _TABLE
+        delay = state.delays[row] * self._stretch(state.traits)[arms]
         # A law with nothing inside the window puts everything at its end.
         delay = jnp.minimum(delay, self.window).astype(jnp.int32)
+        lost = _in_last(self.outage_ticks, self.outage_every, tick + delay)
+        delay = jnp.where(lost, NEVER, delay)
         mailbox, feedback = state.mailbox.exchange(contexts, arms, reward, delay)
         truth = Truth(common.regret_of(rates, contexts, arms), reward, delay)
         return self._moved_on(change_key, state._replace(mailbox=mailbox)), feedback, truth
 
-    def _rates(self, traits: Array, users: Array) -> Array:
-        score = self.spread * traits[None, :, 0]
+    @property
+    def _laws(self) -> tuple[Delay, ...]:
+        return self.delay if isinstance(self.delay, tuple) else (self.delay,)
+
+    def _log_normal(self) -> tuple[Array | float, Array | float]:
+        """The median and the spread from which rates are drawn."""
+        if self.rates is None:
+            return self.rate, self.spread
+        logs = jnp.log(self.rates)
+        return jnp.exp(logs.mean()), jnp.maximum(logs.std(), 1e-6)
+
+    def _day_effect(self, tick: Array) -> Array:
+        """What the day adds to every arm's log rate."""
+        return (
+            self.trend * tick
+            + self.season * jnp.sin(2 * jnp.pi * tick / self.season_ticks)
+            + jnp.where(tick % _WEEK >= _WORKDAYS, jnp.log(self.weekend), 0)
+            + jnp.where(_in_last(self.sale_ticks, self.sale_every, tick), jnp.log(self.sale), 0)
+        ).astype(jnp.float32)
+
+    def _rates(self, traits: Array, users: Array, tick: Array) -> Array:
+        middle, spread = self._log_normal()
+        score = spread * traits[None, :, 0] + self._day_effect(tick)
         if self.features:
             score = score + self.effect * self.features**-0.5 * dot(users, traits[:, 2:].T)
-        return jnp.minimum(self.rate * jnp.exp(score), 1)
+        return jnp.minimum(middle * jnp.exp(score), 1)
 
     def _stretch(self, traits: Array) -> Array:
         return jnp.exp(self.delay_spread * traits[:, 1])
 
     def _in_time(self, delays: Array, traits: Array) -> Array:
-        return jnp.searchsorted(delays, (self.window + 1) / self._stretch(traits))
+        longest, slot = (self.window + 1) / self._stretch(traits), jnp.arange(self.arms)
+        by_law = jax.vmap(jnp.searchsorted, (0, None))(delays.reshape(-1, _TABLE), longest)
+        return by_law[slot % len(self._laws), slot]
 
     def _moved_on(self, key: Array, state: State) -> State:
         """The arms of the next tick. Drift leaves every trait standard normal."""
@@ -126,3 +201,8 @@ class Campaign:
             traits=traits,
             in_time=self._in_time(state.delays, traits),
         )
+
+
+def _in_last(ticks: float, every: float, tick: Array) -> Array:
+    """Whether `tick` is among the last `ticks` of a cycle of `every`."""
+    return tick % jnp.int32(every) >= jnp.int32(every - ticks)

@@ -26,18 +26,16 @@ class FreshArms:
     """Rewards later than this are never shown."""
 
     def __post_init__(self) -> None:
-        check_delay(self)
+        check_delay(self, self.delay)
 
     def spec(self, horizon: int, batch: int) -> Spec:
         return spec_of(self, horizon, batch)
 
 
-def check_delay(env: Any) -> None:
-    if not hasattr(env.delay, "sample") or isinstance(env.delay, type):
+def check_delay(env: Any, law: Any) -> None:
+    if not hasattr(law, "sample") or isinstance(law, type):
         name = type(env).__name__
-        raise SettingError(
-            f"{name}: delay must be a delay law such as Geometric(100), not {env.delay!r}"
-        )
+        raise SettingError(f"{name}: delay must be a delay law such as Geometric(100), not {law!r}")
 
 
 def spec_of(env: Any, horizon: int, batch: int) -> Spec:

@@ -50,7 +50,7 @@ class Dataset:
     """The classes, if the labels are numbered from 0 already."""
 
     def __post_init__(self) -> None:
-        common.check_delay(self)
+        common.check_delay(self, self.delay)
         features, labels, arms = check_numbers("features", self.features), self.labels, self.arms
         if (
             np.ndim(features) != 2

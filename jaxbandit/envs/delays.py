@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit.core.draws import normal, uniform
+from jaxbandit.core.draws import normal, split, uniform
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.settings import LARGEST_WHOLE, SettingError, check_real, real
 
@@ -153,6 +153,21 @@ class Criteo(_RoundedDown):
         # Linear interpolation in log time as a sum of ramps, which needs no search.
         ramps = jnp.clip((uniform(key, size, 1) - start) / width, 0, 1)
         return jnp.exp((ramps * rise).sum(axis=1)) / _CRITEO_SECONDS_A_TICK
+
+
+@pytree
+class Spike(_RoundedDown):
+    """A share of the delays is exactly `ticks`, as after a free trial. The others are Weibull."""
+
+    ticks: float = real(integral=True, at_least=0, at_most=_EXACT)
+    share: float = real(at_least=0, at_most=1)
+    scale: float = real(5.0, above=0)
+    shape: float = real(0.8, above=0)
+
+    def durations(self, key: Array, size: int) -> Array:
+        lot_key, others_key = split(key)
+        others = Weibull(self.scale, self.shape).durations(others_key, size)
+        return jnp.where(uniform(lot_key, size) < self.share, self.ticks, others)
 
 
 @pytree
