@@ -1,4 +1,5 @@
 from . import agents, envs, logs, models, paper, plots
+from .agents.beliefs import Beliefs
 from .core.choice import choose_best
 from .core.protocols import Agent, Environment
 from .core.pytree import pytree
@@ -11,6 +12,7 @@ from .simulation.sweep import grid, sweep
 
 __all__ = [
     "Agent",
+    "Beliefs",
     "Context",
     "Decision",
     "Environment",

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+import jaxbandit as jb
 from experiments.benchmark.timing import cells, heading
-from experiments.leaderboard import suite
+from experiments.leaderboard import drawn, suite
 from experiments.leaderboard.runs import best, best_of_peer, curves
 from experiments.leaderboard.suite import World
 from jaxbandit.envs import Weibull
@@ -34,6 +35,29 @@ def board(worlds: list[World], rivals: dict[str, list[str]]) -> dict[str, list[n
     means = np.array([list(map(np.mean, column)) for column in columns.values()])
     cells("Ours over theirs", *map(geometric_mean, means[0] / means))
     return columns
+
+
+def drawn_campaigns() -> None:
+    """Regret over that of the best recorded rival in each world, and what late ticks add."""
+    worlds = jb.envs.random_campaigns(drawn.COUNT, drawn.SEED)
+    ours = drawn.regrets(jb.agents.ConversionTS(), worlds)
+    rivals = drawn.released()
+    least = rivals.min(axis=0)
+    families, steady = np.array([w.family for w in worlds]), ~np.array([w.changes for w in worlds])
+
+    def added(regrets: np.ndarray, rows: np.ndarray) -> str:
+        if not (rows := rows & steady).any():
+            return ""
+        return f"{np.exp(np.log(regrets[rows, 1] / regrets[rows, 0]).mean()) - 1:.0%}"
+
+    heading("Family", "Ours, 120", "Ours, 480", "0.1.0, 480", "Added, ours", "Added, 0.1.0")
+    groups = {family: families == family for family in dict.fromkeys(families)}
+    for name, rows in (groups | {"**All**": np.ones_like(steady)}).items():
+        ratios = *(ours / least)[rows].T, (rivals[0] / least)[rows, 1]
+        cells(name, *map(geometric_mean, ratios), added(ours, rows), added(rivals[0], rows))
+    heading("Rival", "Ours over theirs, 120", "Ours over theirs, 480")
+    for spec, theirs in zip(drawn.RIVALS, rivals, strict=True):
+        cells(f"`{spec}`", *map(geometric_mean, (ours / theirs).T))
 
 
 def campaigns() -> None:
@@ -113,6 +137,7 @@ def main(
 ) -> None:
     """`table` is a CSV file with its class first and no headings, such as UCI's mushroom."""
     everything = {
+        "drawn": drawn_campaigns,
         "cost": cost_of_delay,
         "campaigns": campaigns,
         "long": long_runs,

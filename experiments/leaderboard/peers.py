@@ -154,6 +154,7 @@ LIBRARIES = {
     "Vowpal Wabbit": (
         Wabbit,
         [(_SQUARECB.format(g, rate),) for g in (10, 100, 1000) for rate in (0.003, 0.03, 0.5)]
+        + [(f"--bag 8 -l {rate}",) for rate in (0.003, 0.03, 0.5)]
         + [("--epsilon 0.02 -l 0.01",), ("--epsilon 0.02",)],
     ),
     "bayesianbandits": (

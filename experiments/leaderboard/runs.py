@@ -67,7 +67,9 @@ def best_of_peer(world: World, library: str, replicas: int) -> list[np.ndarray]:
     def ranked(settings: list[peers.Setting], count: int) -> list[peers.Setting]:
         return sorted(settings, key=lambda setting: regrets(setting, count).mean())
 
-    naive = ranked([peers.Setting(player, option, None) for option in options], 2)[:2]
+    # By successive halving. The last two of each feed meet all the replicas, and the better counts.
+    naive = ranked([peers.Setting(player, option, None) for option in options], 3)[:3]
     waits = (1, 5) if world.horizon < 100 else (world.horizon // 15, world.horizon // 3)
     waiting = [setting._replace(wait=wait) for setting in naive for wait in waits]
-    return [regrets(ranked(settings, 3)[0], replicas) for settings in (naive, waiting)]
+    finalists = (ranked(settings, 4)[:2] for settings in (naive, waiting))
+    return [regrets(ranked(settings, replicas)[0], replicas) for settings in finalists]

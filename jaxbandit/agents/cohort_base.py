@@ -12,7 +12,7 @@ from jaxbandit.core.choice import choose_best, shares_of
 from jaxbandit.core.records import Context, Decision, Feedback, Info, Spec
 from jaxbandit.core.roster import Roster
 from jaxbandit.core.settings import SettingError, in_32_bits
-from jaxbandit.models.cohorts import Cohorts
+from jaxbandit.models.cohorts.sums import Cohorts
 
 _COHORTS = 48
 _FEWEST_REQUESTS, _MOST_A_TERM = 8, 64  # between refits
@@ -30,7 +30,6 @@ class CohortAgent:
     """An agent gives `_start`, `_refit` and the setting `refit_every`."""
 
     refit_every: int | None
-    _mark: Any = None  # what `Cohorts.record` sums of each delay
 
     def _start(self, spec: Spec) -> tuple[Cohorts, Members, Any]:
         """The parts of the first state. Only the members' shapes matter."""
@@ -69,7 +68,7 @@ class CohortAgent:
 
     def update(self, key: Array, state: State, feedback: Feedback) -> tuple[State, Info]:
         feedback = jax.tree.map(in_32_bits, feedback)
-        cohorts, info = state.cohorts.record(feedback, self._mark)
+        cohorts, info = state.cohorts.record(feedback)
 
         def refit(old: State) -> State:
             new = self._refit(key, old, feedback.clock)

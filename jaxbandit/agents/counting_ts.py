@@ -7,20 +7,19 @@ from jax import Array
 
 from jaxbandit.agents.cohort_base import State
 from jaxbandit.agents.common import least
-from jaxbandit.agents.rate_ts import RateTS
+from jaxbandit.agents.rate_ts import RateTS, sizes_of
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Spec
 from jaxbandit.core.settings import one_of, whole
-from jaxbandit.models.cohorts import Cohorts
-from jaxbandit.models.delay_bins import Maturity
+from jaxbandit.models.cohorts.rates import Exposure, Rates
 
 
 @pytree
 class NaiveTS(RateTS):
     """Thompson sampling that counts every pending decision as a no."""
 
-    def _evidence(self, cohorts: Cohorts, clock: Array) -> tuple[Cohorts, Maturity]:
-        return cohorts, Maturity.complete(len(cohorts.plays))
+    def _fit(self, state: State, clock: Array) -> tuple[Exposure, Rates, None]:
+        return _as_complete(state, jnp.ones_like(state.cohorts.sums.weight))
 
 
 @pytree
@@ -39,6 +38,11 @@ class WaitTS(RateTS):
     def _wait(self) -> int:
         return self.ticks
 
-    def _evidence(self, cohorts: Cohorts, clock: Array) -> tuple[Cohorts, Maturity]:
-        waited = cohorts.timeline.ages(clock)[0] >= self.ticks
-        return cohorts.faded(waited.astype(jnp.float32)), Maturity.complete(len(waited))
+    def _fit(self, state: State, clock: Array) -> tuple[Exposure, Rates, None]:
+        return _as_complete(state, state.cohorts.timeline.ages(clock)[0] >= self.ticks)
+
+
+def _as_complete(state: State, counts: Array) -> tuple[Exposure, Rates, None]:
+    """Fit the cohorts that count, as if all of their conversions were in."""
+    exposure, own = Exposure.complete(counts.astype(jnp.float32)), sizes_of(state)[0]
+    return exposure, Rates.fit(state.cohorts, exposure, own, state.belief.factors), None

@@ -12,7 +12,7 @@ from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Spec
 from jaxbandit.core.settings import whole
 from jaxbandit.models import converts_later
-from jaxbandit.models.cohorts import Cohorts
+from jaxbandit.models.cohorts.sums import Cohorts
 
 _CYCLES = 10
 
@@ -31,18 +31,16 @@ class DTS(CohortAgent):
     refit_every: int | None = whole(None)
     """Rounds between refits. By default they start 8 requests apart, and grow sparser."""
 
-    @staticmethod
-    def _mark(delay: Array) -> Array:
-        return delay.astype(jnp.float32) + 0.5  # the middle of its tick
-
     def _start(self, spec: Spec) -> tuple[Cohorts, Members, Array]:
         cohorts, members = arms_only(spec, members_for(spec, self.members))
+        cohorts = cohorts._replace(sums=cohorts.sums._replace(waited=jnp.zeros_like(cohorts.plays)))
         return cohorts, members, jnp.zeros((2, members.own.shape[2]), jnp.float32)
 
     def _refit(self, key: Array, state: State, clock: Array) -> State:
         cohorts = state.cohorts
         plays, converted = per_arm(state, cohorts.plays), per_arm(state, cohorts.conversions)
-        waited, seen = per_arm(state, cohorts.sums.hits[:, :, 1, 0]).sum(axis=0), converted.sum(0)
+        assert cohorts.sums.waited is not None
+        waited, seen = per_arm(state, cohorts.sums.waited).sum(axis=0), converted.sum(axis=0)
         age = cohorts.timeline.mean_ages(clock)[:, None] + 1
 
         def cycle(_: Array, fit: Array) -> Array:

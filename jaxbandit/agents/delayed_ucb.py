@@ -1,6 +1,6 @@
 """DelayedUCB of Vernade, Cappé and Perchet (2017), for a delay law that is known."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ from jaxbandit.core.linalg import dot
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Spec
 from jaxbandit.core.settings import SettingError, real, whole
-from jaxbandit.models.cohorts import Cohorts
+from jaxbandit.models.cohorts.delays import Delays
+from jaxbandit.models.cohorts.sums import Cohorts
 
 _TABLE = 1024
 
@@ -21,6 +22,7 @@ _TABLE = 1024
 class DelayedUCB(CohortAgent):
     """Play the largest C / M + sqrt(N / M) sqrt(ln t / 2M), M summing F(age) over N plays."""
 
+    revised: ClassVar[dict] = {}  # see `Checkpoint`
     exploration: float = real(1.0, at_least=0)
     """A factor on the bonus: the paper's sqrt(1 + epsilon). Low rates call for far less."""
     delay: Any = None
@@ -39,7 +41,8 @@ class DelayedUCB(CohortAgent):
     def _refit(self, key: Array, state: State, clock: Array) -> State:
         cohorts, delays = state.cohorts, state.belief
         if delays is None:
-            share = cohorts.maturity(clock).share
+            pooled = cohorts.conversions.sum(axis=1)[:, None], cohorts.delays.sum(axis=0)[None]
+            share = Delays.fit(cohorts.edges, cohorts.lived(clock), *pooled).matured[:, 0]
         else:
             shown, age = delays < cohorts.edges[-1], cohorts.timeline.mean_ages(clock)
             in_time = shown[None] & (delays[None] <= age[:, None])
@@ -49,4 +52,6 @@ class DelayedUCB(CohortAgent):
         matured = jnp.maximum(dot(share, plays), 1e-6)
         bonus = jnp.sqrt(played * jnp.log(2 + cohorts.sums.decisions.sum()) / 2) / matured
         index = jnp.where(played > 0, seen / matured + self.exploration * bonus, UNTRIED)
-        return state._replace(members=Members.of_arms(index[None]))
+        return state._replace(
+            cohorts=cohorts.faded(jnp.float32(1)), members=Members.of_arms(index[None])
+        )

@@ -12,7 +12,7 @@ from jaxbandit.core.linalg import dot, inverse_root
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Spec
 from jaxbandit.core.settings import check_whole, real, whole
-from jaxbandit.models.cohorts import Cohorts
+from jaxbandit.models.cohorts.sums import Cohorts
 
 _NEWTON_STEPS = 3
 _MOST_ARMS = 1000  # the Hessian is dense

@@ -10,7 +10,7 @@ from jaxbandit.agents.linear_members import UNTRIED, Members
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Spec
 from jaxbandit.core.settings import real, whole
-from jaxbandit.models.cohorts import Cohorts
+from jaxbandit.models.cohorts.sums import Cohorts
 
 
 @pytree

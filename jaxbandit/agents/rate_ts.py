@@ -1,7 +1,7 @@
-"""Thompson sampling on the regression in `models/cohort_rates.py`, whatever counts as evidence."""
+"""Thompson sampling on the regression in `models/cohorts/rates.py`, whatever counts as evidence."""
 
 from dataclasses import KW_ONLY
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -14,30 +14,37 @@ from jaxbandit.agents.cohort_base import (
     members_for,
 )
 from jaxbandit.agents.linear_members import Members
+from jaxbandit.core import draws
+from jaxbandit.core.linalg import dot
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Context, Spec
 from jaxbandit.core.settings import SettingError, one_of, real, whole
-from jaxbandit.models.cohort_rates import Rates
-from jaxbandit.models.cohorts import Cohorts
-from jaxbandit.models.delay_bins import Maturity
-from jaxbandit.models.rate_prior import Prior
-from jaxbandit.models.rate_terms import Terms
+from jaxbandit.models.cohorts.change import Change, Watch
+from jaxbandit.models.cohorts.prior import Prior
+from jaxbandit.models.cohorts.rates import Exposure, Rates
+from jaxbandit.models.cohorts.sums import Cohorts
 
-_BOLD = 32  # one member in so many strays twice as far, which rescues an arm from a bad start
-_PLENTY = 10_000  # decisions for each feature
+# Varied features explore by themselves, so draws of shared slopes start narrower.
+FIRST_WIDTH = 1 / 3
+PLENTY = 10_000  # decisions for each feature, by which they have their full width
 
 
 class Belief(NamedTuple):
+    """What the last refit hands to the next."""
+
     factors: Array  # on the prior's variances, as learned so far
-    clock: Array  # at the last refit
+    coefficients: Array  # [entries, 1 + dim] each arm's rate
+    clock: Array
+    watch: Watch
 
 
 @pytree
 class RateTS(CohortAgent):
     """The settings, prior and draws that ConversionTS, NaiveTS and WaitTS share."""
 
+    revised: ClassVar[dict] = {"exploration": 0.75}  # see `Checkpoint`
     _: KW_ONLY
-    exploration: float = real(0.75, at_least=0)
+    exploration: float = real(0.6, at_least=0)
     """Draws are spread this many times as wide as the posterior."""
     floor: float = real(0.03, at_least=0)
     """After n decisions, a share floor / sqrt(n) of the requests gets any arm at random."""
@@ -50,13 +57,9 @@ class RateTS(CohortAgent):
     refit_every: int | None = whole(None)
     """Rounds between refits. By default they start 8 requests apart, and grow sparser."""
 
-    def _evidence(self, cohorts: Cohorts, clock: Array) -> tuple[Cohorts, Maturity]:
-        """The sums to fit, and how complete each cohort's are."""
+    def _fit(self, state: State, clock: Array) -> tuple[Exposure, Rates, Change | None]:
+        """What counts as evidence, the posterior given that, and any change to allow for."""
         raise NotImplementedError
-
-    def _outdated(self, cohorts: Cohorts, maturity: Maturity, rates: Rates) -> Array | float:
-        """The share of each cohort's weight to give up."""
-        return 0.0
 
     def _checked(self, context: Context, state: State) -> Context:
         context, arm_dim = context.checked(), state.members.common.shape[1]
@@ -75,27 +78,45 @@ class RateTS(CohortAgent):
             jnp.zeros(s, jnp.float32) for s in [(count, spec.arm_dim), (2, spec.dim)]
         )
         members = Members(own, common, standards, jnp.float32(0))
-        return cohorts, members, Belief(Prior.first_factors(), jnp.int32(0))
+        coefficients = jnp.zeros(cohorts.sums.hits.shape[1:], jnp.float32)
+        belief = Belief(Prior.first_factors(), coefficients, jnp.int32(0), Watch.start())
+        return cohorts, members, belief
 
     def _refit(self, key: Array, state: State, clock: Array) -> State:
-        (count, own, arms), arm_dim = state.members.own.shape, state.members.common.shape[1]
-        terms = Terms(len(state.cohorts.origin) - arm_dim, arm_dim, by_arm=own > 0)
-        cohorts, maturity = self._evidence(state.cohorts, clock)
-        rates = Rates.fit(terms, cohorts, maturity, state.belief.factors)
-        decisions = cohorts.sums.decisions.sum()
-        # Varied features explore by themselves, so their draws start narrower.
-        ramp = jnp.clip(jnp.sqrt(decisions / (_PLENTY * max(arm_dim, 1))), 1 / 3, 1)
-        width = self.exploration * jnp.where(jnp.arange(count) % _BOLD == _BOLD - 1, 2.0, 1.0)
-        new_arms = max(arms - cohorts.plays.shape[1], 0)
-        of_arms, common = rates.draw(key, ramp * self.exploration, width, new_arms)
-        floor = jnp.minimum(self.floor / jnp.sqrt(1 + decisions), 1)
-        standards = jnp.stack([cohorts.origin + rates.centre[1:], 1 / rates.scale[1:]])
-        members = Members(of_arms[:arms].T, common.T, standards, floor)
+        cohorts, belief = state.cohorts, state.belief
+        exposure, rates, change = self._fit(state, clock)
+        decisions = dot(exposure.counts, cohorts.sums.decisions)
+        members = self._members(key, state, rates, change, decisions)
 
-        kept = jnp.ones_like(maturity.share) - self._outdated(cohorts, maturity, rates)
+        if change is not None:
+            cohorts = cohorts.evened(exposure.in_the_end[:, 0], clock)
+        kept = jnp.float32(1)
         if self.half_life is not None:
-            kept *= 0.5 ** (jnp.float32(clock - state.belief.clock) / self.half_life)
-        belief = Belief(
-            rates.prior.learned(terms, state.belief.factors, rates.now), jnp.int32(clock)
+            kept = 0.5 ** (jnp.float32(clock - belief.clock) / self.half_life)
+        factors = rates.prior.learned(belief.factors, rates.posterior)
+        watch = belief.watch if change is None else change.watch
+        belief = Belief(factors, rates.coefficients, jnp.int32(clock), watch)
+        return State(cohorts.faded(kept), members, belief, state.rounds)
+
+    def _members(
+        self, key: Array, state: State, rates: Rates, change: Change | None, decisions: Array
+    ) -> Members:
+        (count, own, columns), arm_dim = state.members.own.shape, sizes_of(state)[1]
+        (rate_key, change_key), new = draws.split(key), max(columns - len(rates.level), 0)
+        ramp = jnp.clip(jnp.sqrt(decisions / (PLENTY * max(arm_dim, 1))), FIRST_WIDTH, 1)
+        of_arms, shared = rates.draw(
+            rate_key, count, self.exploration, ramp * self.exploration, new
         )
-        return State(state.cohorts.faded(kept), members, belief, state.rounds)
+        if own and change is not None:
+            of_arms *= change.draw(change_key, count, self.exploration, new)[:, None]
+        return Members(
+            own=of_arms[:columns].T,
+            common=shared[len(shared) - arm_dim :].T,
+            standards=jnp.stack([state.cohorts.origin + rates.centre[1:], 1 / rates.scale[1:]]),
+            floor=jnp.minimum(self.floor / jnp.sqrt(1 + decisions), 1),
+        )
+
+
+def sizes_of(state: State) -> tuple[int, int]:
+    """The number of coefficients that are an arm's own, and of the arms' features."""
+    return state.members.own.shape[1], state.members.common.shape[1]

@@ -31,6 +31,7 @@ def allocate(
         split = jb.logs.allocate(log, among=among or None, half_life=half_life, level=level)
     if as_json:
         typer.echo(repr(log), err=True)
-        typer.echo(json.dumps({**log_facts(log), "level": level, "arms": records(split.arms)}))
+        facts = {"level": level, "forgot_before": log.clock.for_json(split.forgot_before)}
+        typer.echo(json.dumps({**log_facts(log), **facts, "arms": records(split.arms)}))
     else:
         typer.echo(repr(split))

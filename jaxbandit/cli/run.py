@@ -33,7 +33,13 @@ _FORMAT_VERSION = 1  # of summary.json, and of the regret.csv beside it
 
 def run(
     env: Annotated[str, typer.Option(metavar="SPEC", help="The environment.")] = "linear",
-    delay: Annotated[str, typer.Option(metavar="SPEC", help="The law of the delays.")] = "criteo",
+    delay: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SPEC",
+            help="The law of the delays, criteo by default. Repeat it for a campaign's arms.",
+        ),
+    ] = None,
     window: Annotated[
         int | None, typer.Option(metavar="TICKS", help="Never show later conversions.")
     ] = None,
@@ -58,16 +64,25 @@ def run(
     from jaxbandit.simulation.labels import distinct
 
     sizes = {"horizon": horizon, "batch": batch, "replicas": replicas, "seed": seed}
-    title = f"{env}, {delay} delays" + ("" if window is None else f", window {window}")
+    laws = delay or ["criteo"]
+    spelled = "/".join(laws)
+    title = f"{env}, {spelled} delays" + ("" if window is None else f", window {window}")
     with mistakes_as_messages():
         censoring = {} if window is None else {"window": window}
-        world = parse("environment", env, delay=parse("delay", delay), **censoring)
+        first, *more = (parse("delay", law) for law in laws)
+        world = parse("environment", env, delay=(first, *more) if more else first, **censoring)
         specs = agent or _suited_to(world.spec(1, 1))
         agents = dict(zip(distinct(specs), (parse("agent", spec) for spec in specs), strict=True))
         require_writable(out or Path("results"))
         results = jb.sweep(agents, {title: world}, checkpoint=checkpoint, **sizes)  # type: ignore[arg-type]
 
-        settings = {"env": env, "delay": delay, "window": window, **sizes, "device": device_name()}
+        settings = {
+            "env": env,
+            "delay": spelled,
+            "window": window,
+            **sizes,
+            "device": device_name(),
+        }
         report = {"format_version": _FORMAT_VERSION, **settings, "results": _rows(results)}
         if as_json:
             typer.echo(json.dumps(report))

@@ -101,9 +101,9 @@ def _known(name: str, names: Collection[str], kind: str) -> str:
     return name
 
 
-def _value(text: str) -> float | str | None:
+def _value(text: str) -> float | list[float] | str | None:
     try:
-        return float(text)
+        return [float(item) for item in text.split("/")] if "/" in text else float(text)
     except ValueError:
         return None if text.lower() in ("auto", "none") else text.lower()
 

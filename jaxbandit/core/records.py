@@ -136,3 +136,4 @@ class Info(NamedTuple):
     imprecise: Array | int = 0  # decisions whose features are too large for float32
     illegal: Array | int = 0  # choices of an arm that was not on offer
     invalid: Array | int = 0  # outcomes with a negative delay or a regret that is not finite
+    forgot: Array | int = 0  # times that the agent dropped its past, since the arms had changed

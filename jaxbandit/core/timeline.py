@@ -52,16 +52,19 @@ class Timeline(NamedTuple):
     def mean_ages(self, clock: Array) -> Array:
         return jnp.add(*self.ages(clock)) / 2
 
-    def rolled(self, sums: T, clock: Array) -> tuple["Timeline", T]:
-        """Open a new span, and merge the two neighbours that are narrowest for their age.
-
-        Each array in `sums` has a row for each span, and is merged likewise.
-        """
+    def narrowest(self, clock: Array) -> Array:
+        """The first of the two neighbours that are narrowest for their age."""
         filled = self.earliest <= self.latest
         width = (self.latest[1:] - self.earliest[:-1] + 1).astype(jnp.float32)
         age = jnp.maximum(clock - self.latest[1:], 1).astype(jnp.float32)
-        pair = jnp.argmin(jnp.where(filled[:-1] & filled[1:], width / age, 0))
+        return jnp.argmin(jnp.where(filled[:-1] & filled[1:], width / age, 0))
 
+    def rolled(self, sums: T, clock: Array) -> tuple["Timeline", T]:
+        """Open a new span, and merge the narrowest two.
+
+        Each array in `sums` has a row for each span, and is merged likewise.
+        """
+        pair = self.narrowest(clock)
         timeline = Timeline(
             close_up(self.end, pair, jnp.maximum, self.end[-1]),
             close_up(self.earliest, pair, jnp.minimum, LARGEST_WHOLE),

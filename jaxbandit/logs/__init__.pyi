@@ -1,6 +1,7 @@
 from .allocation import Allocation, allocate
 from .fitting.report import Report, fit
 from .live.agent import Choice, Live
+from .live.beliefs import LiveBeliefs
 from .live.ledger import Outcome
 from .made_up import make_log
 from .off_policy.evaluation import evaluate
@@ -14,6 +15,7 @@ __all__ = [
     "Choice",
     "ConversionLog",
     "Live",
+    "LiveBeliefs",
     "Outcome",
     "Report",
     "allocate",

@@ -27,6 +27,7 @@ MOST_ARMS = 5000
 _TICKS = 4096  # in the horizon at most, whatever the log's unit of time
 _MEMBERS, _SETTLING, _AVERAGED = 256, 8, 32  # draws at a refit, and refits after the last event
 _NO_ALARM = 1e9
+_WIDTH = 0.75  # of the draws: above the default, since a split stands until the next log
 _QUICK_CELLS = 2**21  # batch x arms; past it, an optimised program repays its compile
 
 
@@ -37,9 +38,10 @@ class Allocation:
     log: ConversionLog
     level: float
     arms: pd.DataFrame  # `arm`, `share`, and the columns of `Report.groups`; largest share first
+    forgot_before: float | None = None  # the arms changed then, and earlier rows have no say
 
     def __repr__(self) -> str:
-        return summary.of_allocation(self.log, self.arms, self.level)
+        return summary.of_allocation(self.log, self.arms, self.level, self.forgot_before)
 
 
 def allocate(
@@ -74,8 +76,9 @@ def allocate(
     if half_life is not None:
         half_life = log.clock.duration("--half-life", half_life) / tick
 
-    agent = ConversionTS(members=_MEMBERS, refit_every=1, half_life=half_life)
-    shares = pd.DataFrame({"arm": names, "share": _shares(agent, log, tick, names.isin(offered))})
+    agent = ConversionTS(exploration=_WIDTH, members=_MEMBERS, refit_every=1, half_life=half_life)
+    chances, forgot_before = _shares(agent, log, tick, names.isin(offered))
+    shares = pd.DataFrame({"arm": names, "share": chances})
     counts = Counts.of(log)
     rates = rate_table(log, counts, Rates.of(counts, level))[:-1].drop(columns="group")
     unseen = {"low": 0.0, "high": 1.0, "extrapolated": True, "poorly_determined": True}
@@ -83,7 +86,7 @@ def allocate(
     new = pd.DataFrame(unseen, index=shares.index[len(rates) :], columns=rates.columns)
     rates = pd.concat([rates, new.astype(rates.dtypes)])
     arms = shares.join(rates).sort_values(["share", "rate"], ascending=False, ignore_index=True)
-    return Allocation(log, level, arms)
+    return Allocation(log, level, arms, forgot_before)
 
 
 def _tick(log: ConversionLog) -> float:
@@ -102,8 +105,8 @@ def _in_ticks(times: Any, tick: float) -> np.ndarray:
 
 def _shares(
     agent: ConversionTS, log: ConversionLog, tick: float, offered: np.ndarray
-) -> np.ndarray:
-    """The agent's choice probabilities, averaged over its last refits."""
+) -> tuple[np.ndarray, float | None]:
+    """The agent's choice probabilities over its last refits, and the time of any change."""
     played, arrived, now = _events(log, tick)
     slots = max(8, len(offered))
     batch = int(2 ** np.clip(np.ceil(np.log2(len(played) / 64)), 10, 16))
@@ -132,7 +135,11 @@ def _shares(
     for _ in range(_SETTLING + _AVERAGED):
         learn(agent, silence)
     shares = np.mean(chances[-_AVERAGED:], axis=0)
-    return shares / shares.sum()
+    watch, changed_at = state.belief.watch, None
+    if watch.changes:
+        remembered = _in_ticks(log.ages(), tick) <= now - int(watch.kept_from)
+        changed_at = float(log.rows["start"][remembered].min())
+    return shares / shares.sum(), changed_at
 
 
 def _events(log: ConversionLog, tick: float) -> tuple[np.ndarray, np.ndarray, int]:

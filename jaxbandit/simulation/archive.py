@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxbandit.core.settings import SettingError, check_version
 
-VERSIONS = {"results": 1, "checkpoint": 1}
+VERSIONS = {"results": 1, "checkpoint": 2}
 
 
 def write(path: Path, kind: str, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:

@@ -4,6 +4,7 @@
 `state-*.npz` some lanes between two rounds. Those are never rewritten, so processes need no locks.
 """
 
+import copy
 import secrets
 import time
 import warnings
@@ -20,7 +21,7 @@ from jaxbandit.core.records import Info
 from jaxbandit.core.settings import SettingError
 from jaxbandit.simulation import archive
 from jaxbandit.simulation.board import Board, Finished
-from jaxbandit.simulation.fingerprint import Settings, differences, digest
+from jaxbandit.simulation.fingerprint import Settings, differences, digest, settings_of
 from jaxbandit.simulation.results import counts_from
 from jaxbandit.simulation.runner import Part
 
@@ -28,21 +29,23 @@ _KIND = "checkpoint"
 
 
 class Checkpoint:
-    """Opening one puts its finished lanes on the board."""
+    """Opening one puts its finished lanes on the board.
 
-    def __init__(self, folder: Path, settings: Settings, board: Board, every: float) -> None:
+    An agent that chose differently in the release that wrote format 1 has an attribute `revised`,
+    which holds those of its defaults that were different then.
+    """
+
+    def __init__(
+        self, folder: Path, settings: Settings, board: Board, every: float, agents: dict
+    ) -> None:
         self._folder, self._sweep, self._board = folder, digest(settings), board
         self._every, self._flushed = every, time.monotonic()
         self._lock = RLock()
         self._unwritten: list[np.ndarray] = []
         self._states: dict[Path, tuple[int, np.ndarray]] = {}  # the round and lanes in each file
         self._reached = np.zeros(len(board.done), np.int32)  # each lane's latest round on disk
-        self._claim(settings)
-        for path in sorted(folder.glob("done-*.npz")):
-            with _unless_unreadable():
-                header, arrays = self._read(path)
-                counts = counts_from(header["counts"], arrays["counts"])
-                board.put(Finished(arrays["lanes"], arrays["regret"], counts))
+        self._claim(settings, agents)
+        self._put_finished([hasattr(agent, "revised") for agent in agents.values()])
         self._reached[board.done] = board.rounds[-1]
         for path in sorted(folder.glob("state-*.npz")):
             with _unless_unreadable():
@@ -92,14 +95,38 @@ class Checkpoint:
             for path in self._folder.glob(pattern):
                 path.unlink(missing_ok=True)
 
-    def _claim(self, settings: Settings) -> None:
+    def _put_finished(self, revised: list[bool]) -> None:
+        """Format 1's lanes of a revised agent count only if it has all, so that none are mixed."""
+        board, paths = self._board, sorted(self._folder.glob("done-*.npz"))
+        old, new = np.zeros_like(board.done), []
+        for path in paths:
+            with _unless_unreadable():
+                header, arrays = self._read(path)
+                counts = counts_from(header["counts"], arrays["counts"])
+                finished = Finished(arrays["lanes"], arrays["regret"], counts)
+                if header["version"] == 1:
+                    board.put(finished)
+                    old[finished.lanes] = True
+                else:
+                    new.append(finished)
+        stays = old.reshape(board.shape).all(axis=2) | ~np.array(revised)[None]
+        board.done &= np.repeat(stays, board.shape[2])
+        for finished in new:
+            board.put(finished)
+
+    def _claim(self, settings: Settings, agents: dict) -> None:
         path = self._folder / "settings.npz"
         if self._folder.is_file():
             raise SettingError(f"a checkpoint is a folder, and {self._folder} is a file")
         if not path.exists():
             self._folder.mkdir(parents=True, exist_ok=True)
             archive.write(path, _KIND, {"settings": settings}, {})
-        if changes := differences(archive.read(path, _KIND)[0]["settings"], settings):
+        header = archive.read(path, _KIND)[0]
+        if header["version"] == 1 and header["settings"] != settings:
+            then = {label: _with_first_defaults(agent) for label, agent in agents.items()}
+            settings = settings | {"agents": settings_of(then, {})["agents"]}
+            self._sweep = digest(settings)
+        if changes := differences(header["settings"], settings):
             raise SettingError(
                 f"the checkpoint in {self._folder} was made with other settings: {changes}. "
                 "Use another folder, or delete that one to start again."
@@ -113,8 +140,11 @@ class Checkpoint:
         """The rows of `lanes`, a leaf at a time, so that a large state is never held twice."""
         order = np.argsort(saved)
         rows = order[np.searchsorted(saved, lanes, sorter=order)]
-        with archive.opened(path, _KIND) as (_, arrays):
-            for number in range(len(arrays) - 2):  # besides the header and the lanes
+        with archive.opened(path, _KIND) as (header, arrays):
+            last = len(arrays) - 3  # besides the header and the lanes
+            for number in range(last + 1):
+                if number == last and header["version"] == 1:  # it lacks Info's last count
+                    yield np.zeros(len(lanes), np.int32)
                 leaf = arrays[str(number)]
                 yield leaf if np.array_equal(lanes, saved) else leaf[rows]
 
@@ -128,6 +158,15 @@ class Checkpoint:
         if header.get("sweep") != self._sweep:
             raise SettingError(f"{path} belongs to a sweep with other settings")
         return header, arrays
+
+
+def _with_first_defaults(agent: Any) -> Any:
+    """The agent that the same call made in the release that wrote format 1."""
+    first = copy.copy(agent)
+    for name, default in getattr(agent, "revised", {}).items():
+        if getattr(agent, name) == np.float32(getattr(type(agent), name)):
+            vars(first)[name] = np.asarray(default, np.float32)
+    return first
 
 
 @contextmanager

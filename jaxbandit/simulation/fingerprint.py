@@ -41,11 +41,30 @@ def differences(theirs: Settings, ours: Settings) -> str:
 
 
 def _tree(thing: Any) -> Any:
-    def node(structure: Any) -> Any:
-        return [_plain(structure.node_data()), [node(child) for child in structure.children()]]
+    leaves = []
 
-    leaves, structure = jax.tree.flatten(thing)
-    return [node(structure), _plain(leaves)]
+    def node(part: Any) -> Any:
+        if jax.tree_util.all_leaves([part]):
+            leaves.append(part)
+            return [_plain(None), []]
+        children, structure = jax.tree.flatten_with_path(part, lambda child: child is not part)
+        unused = _added_and_unused(part)
+        kept = (child for [key], child in children if getattr(key, "name", None) not in unused)
+        return [_plain(structure.node_data()), list(map(node, kept))]
+
+    return [node(thing), _plain(leaves)]
+
+
+def _added_and_unused(thing: Any) -> set[str]:
+    """Settings that an older checkpoint could not have named."""
+
+    def at_default(field: dataclasses.Field) -> bool:
+        if (value := getattr(thing, field.name)) is None or field.default is None:
+            return value is field.default
+        return np.array_equal(np.float32(value), np.float32(field.default))
+
+    fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
+    return {field.name for field in fields if field.metadata.get("added") and at_default(field)}
 
 
 def _plain(value: Any, within: tuple[FunctionType, ...] = ()) -> Any:

@@ -57,6 +57,8 @@ def spell(value: Any) -> str:
     """A setting's value, as the command line spells it."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return label_of(value)
+    if isinstance(value, tuple) and all(map(dataclasses.is_dataclass, value)):
+        return "/".join(map(spell, value))
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() and abs(value) < 1e9 else f"{value:.4g}"
     return f"[{value.size} values]" if np.ndim(value) and hasattr(value, "size") else str(value)

@@ -99,7 +99,7 @@ def sweep(
             )
             team.agree(settings)
             if checkpoint is not None:
-                saved = Checkpoint(Path(checkpoint), settings, board, every)
+                saved = Checkpoint(Path(checkpoint), settings, board, every, players)
 
         sweeper = Sweeper(board, team, saved, seed, stride, workers, every)
         try:

@@ -125,7 +125,8 @@ def test_conversions_from_beyond_the_clock_are_not_taken_for_a_change():
         return feedback(clock, played, [(*p, 0) for p in played[:90]])
 
     state = after(*(day(time, clock=time + 1) for time in range(5)), day(5, clock=5))
-    assert state.cohorts.sums.weight.sum() == pytest.approx(6 * SLOTS)
+    assert state.belief.watch.changes == 0
+    assert AGENT.beliefs(state).chance_of_change < 0.001
 
 
 @pytest.mark.parametrize(

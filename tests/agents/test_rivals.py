@@ -5,12 +5,12 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from jaxbandit.models.cohort_rates import Rates
+from jaxbandit.models.rate_terms import Terms
 from scipy import optimize, stats
 
 import jaxbandit as jb
 from jaxbandit import agents
-from jaxbandit.models.cohort_rates import Rates
-from jaxbandit.models.rate_terms import Terms
 from tests.plain import learn
 from tests.worlds import Arms
 

@@ -87,9 +87,26 @@ def test_neither_the_unit_nor_the_order_of_the_rows_matters():
 
 
 def test_traffic_follows_a_change_that_the_whole_log_s_rates_hide():
-    arms = split(with_a_change((0.1, 0.05), (0.04, 0.07), day=90))
+    found = jb.logs.allocate(with_a_change((0.1, 0.05), (0.04, 0.07), day=90), arm="arm", **HOW)
+    arms, changed = found.arms.set_index("arm"), pd.Timestamp(found.forgot_before, unit="s")
+    assert abs(changed - pd.Timestamp("2026-04-01")) < pd.Timedelta(days=7)
+    assert f"changed against each other around {changed:%Y-%m-%d}" in repr(found)
     assert arms["rate"]["a"] > arms["rate"]["b"]
     assert arms["share"]["b"] > 0.9
+
+
+def test_traffic_that_moved_while_the_rate_fell_stays_with_the_better_arm():
+    """B is 15% better on every day. It has a tenth of the good days, and most of the bad ones."""
+    early, late = (
+        jb.logs.make_log({"A": (p, 1), "B": (1.15 * p, 1)}, rows=200_000, days=60, seed=seed)
+        for seed, p in enumerate((0.04, 0.025))
+    )
+    few = np.arange(200_000) % 9 == 0
+    early = early[(early["clicked"] < "2026-01-31") & (few | (early["arm"] == "A"))]
+    late = late[(late["clicked"] >= "2026-01-31") & (few | (late["arm"] == "B"))]
+    found = jb.logs.allocate(pd.concat([early, late]), arm="arm", **HOW)
+    assert found.arms.set_index("arm")["share"]["B"] > 0.9
+    assert found.forgot_before is None
 
 
 @pytest.mark.slow

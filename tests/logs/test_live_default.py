@@ -52,6 +52,42 @@ def test_traffic_ends_on_a_slow_arm_and_then_on_a_better_newcomer(live, compiles
     assert not compiles
 
 
+def test_beliefs_are_by_name_and_in_the_store_s_own_times(live):
+    assert live.beliefs().days.empty
+    serve(live, {"a": (0.1, 0.1), "b": (0.2, 2), "c": (0.02, 1)}, range(35))
+    live.retire_arm("c")
+    live.add_arm("new")
+    beliefs = live.beliefs(level=0.99)
+    assert beliefs.arms.index.tolist() == beliefs.delays.columns.tolist() == ["a", "b", "new"]
+    low, high = beliefs.arms["low"], beliefs.arms["high"]
+    assert 0.18 < low["b"] < 0.2 < high["b"] < 0.22
+    assert low["new"] < 0.05 < 0.2 < high["new"]
+    assert beliefs.delays["b"].asof(pd.Timedelta(days=2)) == pytest.approx(0.6, abs=0.06)
+    assert beliefs.days["start"].iloc[0] == pd.Timestamp("2026-01-01", tz="UTC")
+    np.testing.assert_allclose(beliefs.days["effect"], 1, atol=0.1)
+    assert beliefs.forgot_at is None
+
+
+def test_only_conversion_ts_has_beliefs(tmp_path):
+    with Live(tmp_path / "live.db", ARMS, agent=jb.agents.Random()) as live:  # noqa: SIM117
+        with pytest.raises(jb.SettingError, match="not Random"):
+            live.beliefs()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stray_day", [0, 15])
+def test_one_stray_feature_changes_nothing(tmp_path, stray_day):
+    rng = np.random.default_rng(0)
+    with Live(tmp_path / "live.db", ["a", "b"], window="7d", features=["x"]) as live:
+        for day in range(40):
+            x = rng.random(2000)
+            given = np.where((day == stray_day) & (np.arange(2000) == 0), 999_999, x)
+            made = live.decide(given[:, None], time=START + day * DAY)
+            won = rng.random(2000) < np.where(made["arm"] == "a", 0.02 + 0.08 * x, 0.1 - 0.08 * x)
+            live.convert(made["id"][won], START + DAY * (day + rng.exponential(0.5, won.sum())))
+    assert ((made["arm"] == "a") == (x > 0.5)).mean() > 0.95
+
+
 def test_propensities_are_the_shares_that_arms_get(live):
     serve(live, dict.fromkeys(ARMS, (0.1, 1)), range(2), requests=300)
     chosen = live.decide(20_000, time=START + 2 * DAY).groupby("arm")["propensity"]

@@ -144,13 +144,51 @@ def test_a_file_of_every_format_loads(version):
     np.testing.assert_array_equal(state.ridge.root.value, np.eye(2) / 2)
 
 
+def knows_its_best_arm(agent, state, spec, features):
+    """Straight from the file, and again after it has refitted on what the file held."""
+    chex.assert_trees_all_equal_shapes_and_dtypes(state, jax.eval_shape(agent.init, None, spec))
+    key, slots = jax.random.key(0), np.zeros(20, np.int32)
+    request = jb.Context(jnp.zeros(0), features, jnp.ones(2, bool), jnp.arange(2))
+    nothing = jb.Plays(slots > 0, slots, slots, slots, np.zeros((20, 0)), features[slots])
+
+    @jax.jit
+    def chances(state):
+        later = agent.update(key, state, jb.Feedback(nothing, nothing, slots, slots, 30))[0]
+        return [agent.select(key, each, request).probabilities[1] for each in (state, later)], later
+
+    found, later = chances(state._replace(rounds=jnp.int32(0)))
+    assert min(found) > 0.9
+    return later
+
+
 def test_a_saved_conversion_ts_still_knows_its_best_arm():
     """It has seen 30 rounds of 20 requests in Arms([0.1, 0.6], delays of mean 1, window 4)."""
     agent, state = load(FIXTURES / "conversion-ts-1.npz")
-    new = jax.eval_shape(agent.init, None, jb.Spec(arms=2, batch=20, window=4))
-    chex.assert_trees_all_equal_shapes_and_dtypes(state, new)
-    request = jb.Context(jnp.zeros(0), jnp.zeros((2, 0)), jnp.ones(2, bool), jnp.arange(2))
-    assert agent.select(jax.random.key(0), state, request).probabilities[1] > 0.9
+    state = knows_its_best_arm(agent, state, jb.Spec(2, batch=20, window=4), np.zeros((2, 0)))
+    beliefs = agent.beliefs(state)
+    np.testing.assert_allclose(beliefs.rate[beliefs.arm_id == 1], [0.6], atol=0.05)
+
+
+@pytest.mark.slow
+def test_the_other_cohort_agents_of_format_1_carry_on():
+    """They met the same arms. For the last, those had the years 2020 and 2026 as a feature."""
+    agents, states = load(FIXTURES / "cohort-agents-1.npz")
+    assert [type(a).__name__ for a in agents] == ["DTS", "DelayedUCB", "WaitTS", "ConversionTS"]
+    for agent, state in zip(agents, states, strict=True):
+        features = np.float32([[2020], [2026]])[:, : len(state.cohorts.origin)]
+        spec = jb.Spec(2, features.shape[1], batch=20, window=4)
+        knows_its_best_arm(agent, state, spec, features)
+        np.testing.assert_allclose(
+            state.cohorts.delays.sum(axis=1), state.cohorts.conversions.sum(axis=0), rtol=1e-5
+        )
+    assert state.cohorts.fences.low < 2020 < 2026 < state.cohorts.fences.high
+
+
+def test_a_class_that_moves_keeps_its_tag(path, monkeypatch):
+    monkeypatch.setattr(jb.Spec, "__module__", "jaxbandit.somewhere.else")
+    save(path, None, SPEC)
+    assert b"jaxbandit.core.records.Spec" in path.read_bytes()
+    assert load(path)[1] == SPEC
 
 
 @pytest.mark.slow

@@ -197,6 +197,28 @@ def test_the_first_formats_still_load(watch, tmp_path):
     assert watch.segments == 1 + (30 - 10 - 8)
 
 
+@pytest.mark.slow
+def test_a_rebuilt_agent_s_old_replicas_are_kept_whole_or_not_at_all(tmp_path):
+    def resumed():
+        agents = {"ours": jb.agents.ConversionTS(), "random": jb.agents.Random()}
+        sizes = {"horizon": 10, "batch": 5, "replicas": 2, "points": 2}
+        env = {"campaign": jb.envs.Campaign(2, rate=0.3)}
+        return sweep(folder, agents=agents, envs=env, **sizes).regret[0, :, :, -1]
+
+    folder = shutil.copytree(FIXTURES / "campaign-checkpoint-1", tmp_path / "copy")
+    stored = np.float32([[3.7627544, 4.9619484], [3.1356285, 5.413035]])
+    np.testing.assert_array_equal(resumed(), stored)
+
+    [path] = folder.glob("done-*")
+    with np.load(path) as file:
+        np.savez(
+            path, **{name: a if name == "header" else a[::2] for name, a in dict(file).items()}
+        )
+    again = resumed()
+    assert again[0, 0] != stored[0, 0]
+    np.testing.assert_allclose(again[1], stored[1], rtol=1e-5)  # the world draws as it did
+
+
 def test_results_come_back_as_they_were_saved(whole, tmp_path):
     results = replace(
         whole, agents=["é, b", "c"], info=np.arange(whole.info.size).reshape(1, 2, -1)

@@ -53,11 +53,18 @@ def of_report(report: "Report") -> str:
     return "\n\n".join(parts)
 
 
-def of_allocation(log: ConversionLog, arms: pd.DataFrame, level: float) -> str:
+def of_allocation(
+    log: ConversionLog, arms: pd.DataFrame, level: float, forgot_before: float | None
+) -> str:
     headings = ["Arm", "Share", "Rows", "Converted", "So far", "Rate", f"{100 * level:g}% interval"]
     lines = map(_arm_line, arms.itertuples())
     new = ", ".join(repr(shown(arm)) for arm in arms["arm"][arms["rows"] == 0][:_MOST_LINES])
     notes = [*_notes(arms), *[f"Not in the log, and so explored as new: {new}."] * bool(new)]
+    if forgot_before is not None:
+        notes.append(
+            f"The arms changed against each other around {log.clock.spell_moment(forgot_before)}. "
+            "The shares forget the rows before that, and the rates do not."
+        )
     return "\n\n".join([repr(log), table([*headings, ""], lines), *notes])
 
 

@@ -16,6 +16,7 @@ from jaxbandit.core.protocols import Agent
 from jaxbandit.core.settings import LARGEST_WHOLE, SettingError
 from jaxbandit.logs.live import frames, inputs
 from jaxbandit.logs.live.arms import Roster, read_arms
+from jaxbandit.logs.live.beliefs import LiveBeliefs
 from jaxbandit.logs.live.choice import choose
 from jaxbandit.logs.live.learner import Learner, check_room
 from jaxbandit.logs.live.ledger import Ledger, Round
@@ -153,6 +154,15 @@ class Live:
         """Every decision, in order of id, and what has come of it."""
         with self._transaction(write=False):
             return frames.export_log(self._ledger, self._rules, self._roster)
+
+    def beliefs(self, level: float = 0.95) -> LiveBeliefs:
+        """What ConversionTS had learned by the latest decision: rates, delays and days."""
+        if not isinstance(agent := self.agent, agents.ConversionTS):
+            raise SettingError(f"only ConversionTS has beliefs to show, not {type(agent).__name__}")
+        with self._transaction(write=False):
+            self._catch_up()
+            found, first = agent.beliefs(self._learner.state, level), self._ledger.time_of(0)
+            return LiveBeliefs.of(found, self._roster, self._rules, first or 0)
 
     @property
     def arms(self) -> list[str]:

@@ -10,10 +10,11 @@ from typing import IO, Any
 import numpy as np
 
 from jaxbandit.core.settings import SettingError, check_version, is_traced
+from jaxbandit.logs.saving.migrations import MIGRATIONS
 from jaxbandit.logs.saving.outline import Foreign, outline_of, tree_of
 from jaxbandit.simulation.archive import replacing
 
-VERSION = 1
+VERSION = 2
 
 
 def save(path: str | os.PathLike, agent: Any, state: Any) -> None:
@@ -73,7 +74,7 @@ def _read(file: IO[bytes], source: str, like: Any) -> Any:
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             header = json.loads(arrays["jaxbandit"].tobytes())
             check_version(source, header["version"], VERSION)
-            return tree_of(header["tree"], arrays, like)
+            return tree_of(header["tree"], arrays, MIGRATIONS.get(header["version"], {}), like)
     except (SettingError, Foreign):
         raise
     except Exception as error:  # zipfile, NumPy and JSON each have their own

@@ -6,20 +6,16 @@ a tree that the caller made. Nothing is imported or called because a file says s
 
 import dataclasses
 import re
-import sys
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit import agents, envs, models
 from jaxbandit.core.settings import SettingError
+from jaxbandit.logs.saving.tags import CLASSES, tag_of
 from jaxbandit.simulation.labels import default_of
-
-_PACKAGES = (agents, envs, models)
 
 
 def outline_of(tree: Any, arrays: list[np.ndarray], static: bool = False) -> Any:
@@ -43,10 +39,12 @@ def outline_of(tree: Any, arrays: list[np.ndarray], static: bool = False) -> Any
         [outline_of(name, arrays), outline_of(part, arrays, static or name in statics)]
         for name, part in parts.items()
     ]
-    return {"class": _name_of(type(tree)), "parts": pairs}
+    return {"class": tag_of(type(tree)), "parts": pairs}
 
 
-def tree_of(outline: Any, arrays: Mapping[str, np.ndarray], like: Any = None) -> Any:
+def tree_of(
+    outline: Any, arrays: Mapping[str, np.ndarray], migrations: Mapping[str, Callable], like: Any
+) -> Any:
     """The reverse. Classes and functions that are not the library's come from `like`."""
     if not isinstance(outline, dict):
         return outline
@@ -56,13 +54,15 @@ def tree_of(outline: Any, arrays: Mapping[str, np.ndarray], like: Any = None) ->
         if _name_of_code(like) != outline["code"]:
             raise Foreign(outline["code"])
         return like
-    alike = _name_of(type(like)) == outline["class"]
-    kind = type(like) if alike else _own_classes().get(outline["class"])
+    alike = tag_of(type(like)) == outline["class"]
+    kind = type(like) if alike else CLASSES.get(outline["class"])
     if kind is None:
         raise Foreign(outline["class"])
     examples = (alike and _parts_of(like)) or {}
-    named = ((tree_of(name, arrays), part) for name, part in outline["parts"])
-    parts = {name: tree_of(part, arrays, examples.get(name)) for name, part in named}
+    named = ((tree_of(name, arrays, migrations, None), part) for name, part in outline["parts"])
+    parts = {name: tree_of(part, arrays, migrations, examples.get(name)) for name, part in named}
+    if migrate := migrations.get(outline["class"]):
+        return migrate(**parts)
     return _assembled(kind, parts, like)
 
 
@@ -132,26 +132,3 @@ def _name_of_code(thing: Any) -> str:
     if isinstance(thing, frozenset):
         return str(sorted(map(repr, thing)))
     return getattr(thing, "__name__", None) or re.sub(r" at 0x\w+", "", repr(thing))
-
-
-def _name_of(kind: type) -> str:
-    """The public name if there is one, since that outlasts a move between files."""
-    if not kind.__module__.startswith("jaxbandit."):
-        return kind.__name__  # its module may be __main__ today and another tomorrow
-    homes = (p.__name__ for p in _PACKAGES if getattr(p, kind.__name__, None) is kind)
-    return f"{next(homes, kind.__module__)}.{kind.__name__}"
-
-
-@cache
-def _own_classes() -> dict[str, type]:
-    layers = ("jaxbandit.core", *(package.__name__ for package in _PACKAGES))
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(layers)]
-    records = [
-        kind
-        for module in modules
-        for kind in vars(module).values()
-        if isinstance(kind, type)
-        and kind.__module__ == module.__name__
-        and (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"))
-    ]
-    return {_name_of(kind): kind for kind in (dict, list, tuple, *records)}

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core import draws
 from jaxbandit.core.linalg import dot, inverse_root
 
 
@@ -64,14 +63,8 @@ class TwoLevel(NamedTuple):
         passed_on = jnp.square(dot(self.own_root.mT, dot(self.cross, self.root.T))).sum(axis=2)
         return jnp.square(self.root).sum(axis=0), jnp.square(self.own_root).sum(axis=1) + passed_on
 
-    def deviations(self, key: Array, width: Array, own_width: Array) -> tuple[Array, Array]:
-        """Draws less their means: [size, count] shared, and an arm's last few departures.
-
-        They are scaled by `width`, and by the [arms, few, count] `own_width`.
-        """
-        (shared_key, own_key), (_, few, count) = draws.split(key), own_width.shape
-        shared = width * dot(self.root.T, draws.normal(shared_key, len(self.mean), count))
-        first = self.evidence.shape[1] - few  # the roots keep earlier noise out of later terms
-        noise = own_width * draws.normal(own_key, *own_width.shape)
-        noise -= dot(self.cross[:, first:], shared)
-        return shared, dot(self.own_root[:, first:, first:].mT, noise)
+    def variance_at(self, x: Array) -> Array:
+        """Of x . (shared + own), for each arm's row of x."""
+        own = dot(self.own_root, x[:, : self.evidence.shape[1], None])
+        shared = dot(x - (own * self.cross).sum(axis=1), self.root.T)
+        return jnp.square(own).sum(axis=(1, 2)) + jnp.square(shared).sum(axis=1)

@@ -1,11 +1,10 @@
 """Sums over the decisions of each age: all that an agent of bounded size keeps of its past."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit.core import lanes
 from jaxbandit.core.linalg import dot
@@ -13,8 +12,11 @@ from jaxbandit.core.records import Feedback, Info, Plays
 from jaxbandit.core.roster import Roster
 from jaxbandit.core.timeline import Timeline
 from jaxbandit.core.vectors import take, tally
-from jaxbandit.models.delay_bins import Maturity, bin_edges, bin_marks, bin_of, learn_maturity
+from jaxbandit.models.cohorts.bins import bin_edges, bin_of, lived_through
+from jaxbandit.models.cohorts.fences import Fences
 
+T = TypeVar("T")
+_FULL = 2**23  # at twice this, adding 1 to a float32 does nothing
 _FEW_ENTRIES = 8  # up to here, a matrix product for each beats adding one request at a time
 
 
@@ -24,8 +26,8 @@ class Sums(NamedTuple):
     decisions: Array  # [cohorts]
     weight: Array  # [cohorts] what forgetting has left of them; the sums below are weighted so
     gram: Array  # [cohorts, entries, 1 + dim, 1 + dim] x x' over decisions
-    hits: Array  # [cohorts, entries, 2, 1 + dim] x, and x times the delay's mark, over conversions
-    delays: Array  # [cohorts, bins] conversions, those of forgotten arms too
+    hits: Array  # [cohorts, entries, 1 + dim] x over conversions
+    waited: Array | None = None  # [cohorts, entries] their delays, for an agent that needs them
 
 
 class Cohorts(NamedTuple):
@@ -33,22 +35,26 @@ class Cohorts(NamedTuple):
 
     timeline: Timeline
     sums: Sums
+    delays: Array  # [entries, bins] conversions, weighted like the sums
     roster: Roster | None  # without one, an arm's entry is its id, or all share the only one
-    origin: Array  # the first decision's features, which keeps the digits of one like a year
+    fences: Fences | None  # without features there are none
+    origin: Array  # an early ordinary value of each feature, which keeps the digits of a year
     edges: Array  # of the bins; the last is one more than the longest delay that counts
     heard: Array  # one more than the latest time at which a conversion happened
 
     @staticmethod
     def empty(cohorts: int, entries: int, dim: int, window: int | None) -> "Cohorts":
         edges, rows = bin_edges(window), (entries, 1 + dim)
-        shapes = (), (), (*rows, 1 + dim), (rows[0], 2, 1 + dim), (len(edges) - 1,)
+        shapes = (), (), (*rows, 1 + dim), rows
         return Cohorts(
-            Timeline.empty(cohorts),
-            Sums(*(jnp.zeros((cohorts, *shape), jnp.float32) for shape in shapes)),
-            None,
-            jnp.zeros(dim, jnp.float32),
-            jnp.asarray(edges),
-            jnp.int32(0),
+            timeline=Timeline.empty(cohorts),
+            sums=Sums(*(jnp.zeros((cohorts, *shape), jnp.float32) for shape in shapes)),
+            delays=jnp.zeros((entries, len(edges) - 1), jnp.float32),
+            roster=None,
+            fences=Fences.empty(dim) if dim else None,
+            origin=jnp.zeros(dim, jnp.float32),
+            edges=jnp.asarray(edges),
+            heard=jnp.int32(0),
         )
 
     @property
@@ -59,35 +65,47 @@ class Cohorts(NamedTuple):
     @property
     def conversions(self) -> Array:
         """[cohorts, entries]"""
-        return self.sums.hits[:, :, 0, 0]
+        return self.sums.hits[:, :, 0]
 
-    def maturity(self, clock: Array) -> Maturity:
-        """Under one delay law for all arms."""
+    def lived(self, clock: Array) -> Array:
+        """[cohorts, bins]: the part of each bin that each cohort has lived through."""
         # Conversions from beyond the clock show that some of the time up to them is known too.
         ages = self.timeline.ages(clock)[0], self.timeline.ages(jnp.maximum(clock, self.heard))[1]
-        return learn_maturity(self.edges, ages, self.sums.weight, self.sums.delays)
+        return lived_through(self.edges, *ages)
 
-    def record(
-        self, feedback: Feedback, mark: Callable[[Array], Array] | None = None
-    ) -> tuple["Cohorts", Info]:
-        """Add a round. A delay's mark is by default the root of its bin's middle."""
+    def record(self, feedback: Feedback) -> tuple["Cohorts", Info]:
+        """Add a round."""
         played = feedback.played
         cohorts, entry = self._enrolled(played)
         counts = played.usable & (entry < self.plays.shape[1])
-        cohorts = cohorts._with_plays(played, entry, counts)._with_arrivals(feedback, mark)
+        cohorts = cohorts._with_plays(played, entry, counts)._with_arrivals(feedback)
         return cohorts, Info(
             non_finite=(played.valid & ~played.usable).sum(),
             overflowed=(played.usable & ~counts).sum(),
         )
 
     def faded(self, kept: Array) -> "Cohorts":
-        """Keep only this share of each cohort's weight."""
+        """Keep only this share of all weight, and less if a count is about to stop growing."""
+        kept = jnp.where(self.delays.max() > _FULL, kept / 2, kept)
 
-        def fade(sums: Sums) -> Sums:
-            scaled = jax.tree.map(lambda a: a * kept.reshape(-1, *[1] * (a.ndim - 1)), sums)
-            return scaled._replace(decisions=sums.decisions)
+        def fade(tables: tuple) -> tuple:
+            return jax.tree.map(lambda table: kept * table, tables)
 
-        return self._replace(sums=lanes.when((kept < 1).any(), fade, self.sums))
+        *sums, delays = lanes.when(kept < 1, fade, (*self.sums[1:], self.delays))
+        return self._replace(sums=Sums(self.sums.decisions, *sums), delays=delays)
+
+    def evened(self, effect: Array, clock: Array) -> "Cohorts":
+        """Weigh the decisions of the two cohorts that will merge next by their days' effects.
+
+        Or an arm that had more of its traffic on the better days would look better ever after.
+        """
+        pair, gram = self.timeline.narrowest(clock), self.sums.gram
+        effect, weight, rows = (
+            lax.dynamic_slice_in_dim(a, pair, 2) for a in (effect, self.sums.weight, gram)
+        )
+        factor = jnp.where((weight > 0).all(), effect * weight.sum() / (effect * weight).sum(), 1)
+        gram = lax.dynamic_update_slice_in_dim(gram, factor[:, None, None, None] * rows, pair, 0)
+        return self._replace(sums=self.sums._replace(gram=gram))
 
     def rolled(self, clock: Array) -> "Cohorts":
         """Start a new cohort."""
@@ -104,16 +122,19 @@ class Cohorts(NamedTuple):
             return jnp.where(played.usable, roster.find(played.arm_id), nowhere)
 
         def admit(now: tuple) -> tuple:
-            roster, entry, *tables = now
+            roster, entry, by_cohort, by_entry = now
             roster, emptied = roster.admitted(played, played.usable & (entry == nowhere))
-            tables = [jnp.where(emptied[None, :, None, None], 0, table) for table in tables]
+            tables = _emptied(by_cohort, emptied[None]), _emptied(by_entry, emptied)
             return roster.seen(entries(roster), played), entries(roster), *tables
 
         entry = entries(self.roster)
-        before = self.roster.seen(entry, played), entry, self.sums.gram, self.sums.hits
+        tables = (self.sums.gram, self.sums.hits, self.sums.waited), self.delays
         unknown = (played.usable & (entry == nowhere)).any()
-        roster, entry, gram, hits = lanes.when(unknown, admit, before)
-        return self._replace(roster=roster, sums=self.sums._replace(gram=gram, hits=hits)), entry
+        roster, entry, (gram, hits, waited), delays = lanes.when(
+            unknown, admit, (self.roster.seen(entry, played), entry, *tables)
+        )
+        sums = self.sums._replace(gram=gram, hits=hits, waited=waited)
+        return self._replace(roster=roster, sums=sums, delays=delays), entry
 
     def _fixed_entries(self, plays: Plays) -> Array:
         if (entries := self.plays.shape[1]) == 1:
@@ -121,9 +142,11 @@ class Cohorts(NamedTuple):
         return jnp.where(plays.arm_id >= 0, plays.arm_id, entries)
 
     def _with_plays(self, played: Plays, entry: Array, counts: Array) -> "Cohorts":
-        sums, origin = self.sums, self.origin
-        first = played.rows[jnp.argmax(counts), : len(origin)]
-        self = self._replace(origin=jnp.where(sums.decisions.any() | ~counts.any(), origin, first))
+        sums = self.sums
+        if self.fences is not None:
+            fences = self.fences.widened(played.rows, counts, sums.decisions.any())
+            is_new = fences.stand & ~self.fences.stand
+            self = self._replace(fences=fences, origin=jnp.where(is_new, fences.low, self.origin))
         x, last = self._rows(played, counts), len(sums.gram) - 1
         gram = _with_products(sums.gram, jnp.where(counts, entry, self.plays.shape[1]), x)
         added = jnp.where(jnp.arange(last + 1) == last, counts.sum(dtype=jnp.float32), 0)
@@ -136,30 +159,43 @@ class Cohorts(NamedTuple):
             ),
         )
 
-    def _with_arrivals(self, feedback: Feedback, mark: Callable | None) -> "Cohorts":
+    def _with_arrivals(self, feedback: Feedback) -> "Cohorts":
         arrived, delay, sums = feedback.arrived, feedback.delay, self.sums
-        (cohorts, entries), bins = self.plays.shape, sums.delays.shape[1]
-        counts = arrived.usable & (feedback.value > 0) & (delay >= 0) & (delay < self.edges[-1])
-        cohort, column = self.timeline.span_of(arrived.id), bin_of(delay)
-        roster = self.roster
+        (cohorts, entries), bins = self.plays.shape, self.delays.shape[1]
+        roster, waited = self.roster, sums.waited
         entry = self._fixed_entries(arrived) if roster is None else roster.credited(arrived)
+        counts = arrived.usable & (feedback.value > 0) & (delay >= 0) & (delay < self.edges[-1])
+        counts &= entry < entries
+        cohort = self.timeline.span_of(arrived.id)
         weight = take(sums.weight / jnp.maximum(sums.decisions, 1), cohort)
-        marks = take(bin_marks(self.edges), column) if mark is None else mark(delay)
         x = self._rows(arrived, counts) * weight[:, None]
 
-        cell = jnp.where(counts & (entry < entries), cohort * entries + entry, cohorts * entries)
-        hits = sums.hits.reshape(cohorts * entries, 2, -1)
-        hits = tally(hits, cell, jnp.stack([x, x * marks[:, None]], axis=1))
-        cell = jnp.where(counts, cohort * bins + column, cohorts * bins)
-        delays = tally(sums.delays.reshape(-1), cell, x[:, 0])
+        cell = jnp.where(counts, cohort * entries + entry, cohorts * entries)
+        hits = tally(sums.hits.reshape(cohorts * entries, -1), cell, x)
+        if waited is not None:  # a conversion is taken to come in the middle of its tick
+            waited = tally(waited.ravel(), cell, x[:, 0] * (delay + 0.5)).reshape(waited.shape)
+        cell = jnp.where(counts, entry * bins + bin_of(delay), entries * bins)
+        delays = tally(self.delays.reshape(-1), cell, x[:, 0])
         return self._replace(
-            sums=sums._replace(hits=hits.reshape(sums.hits.shape), delays=delays.reshape(-1, bins)),
+            sums=sums._replace(hits=hits.reshape(sums.hits.shape), waited=waited),
+            delays=delays.reshape(entries, bins),
             heard=jnp.maximum(self.heard, jnp.where(counts, arrived.time + delay + 1, 0).max()),
         )
 
     def _rows(self, plays: Plays, counts: Array) -> Array:
-        features = plays.rows[:, : len(self.origin)] - self.origin[None]
+        features = plays.rows[:, :0]
+        if self.fences is not None:
+            features = self.fences.clipped(plays.rows, self.origin)
         return jnp.where(counts[:, None], jnp.pad(features, ((0, 0), (1, 0)), constant_values=1), 0)
+
+
+def _emptied(tables: T, flags: Array) -> T:
+    """With zeros where the flags, which cover their first axes, are set."""
+
+    def empty(table: Array) -> Array:
+        return jnp.where(jnp.expand_dims(flags, range(flags.ndim, table.ndim)), 0, table)
+
+    return jax.tree.map(empty, tables)
 
 
 def _with_products(gram: Array, entry: Array, x: Array) -> Array:
