@@ -5,8 +5,6 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from jaxbandit.models.cohort_rates import Rates
-from jaxbandit.models.rate_terms import Terms
 from scipy import optimize, stats
 
 import jaxbandit as jb
@@ -41,12 +39,8 @@ def scores(agent, rounds, window=None):
 
 
 def fitted_rates(agent, rounds, window=None):
-    """A member keeps only an arm's departure from the pool, so the pool comes from a new fit."""
-    agent, terms = replace(agent, exploration=0), Terms(0, 0, by_arm=True)
     state = learn(agent, replace(ENV.spec(HORIZON, BATCH), window=window), rounds)[0]
-    fit = Rates.fit(terms, *agent._evidence(state.cohorts, HORIZON), state.belief.factors)
-    departures = state.members.own[0, 0, state.cohorts.roster.find(np.arange(3))]
-    return fit.unit * (fit.now.mean[terms.theta] + departures)
+    return state.belief.coefficients[state.cohorts.roster.find(np.arange(3)), 0]
 
 
 def test_patient_bandits_index(history):

@@ -7,9 +7,9 @@ in theta, so sums of x x' are sufficient, and the posterior is taken as Gaussian
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxbandit.core import draws
+from jaxbandit.core import draws, lanes
 from jaxbandit.core.linalg import dot
 from jaxbandit.models.cohorts.prior import ARM_VARIANCE, Prior
 from jaxbandit.models.cohorts.shrinkage import TINY, shrunk_ratio
@@ -17,6 +17,7 @@ from jaxbandit.models.cohorts.sums import Cohorts
 from jaxbandit.models.cohorts.two_level import TwoLevel
 
 SUREST = 0.9  # a higher rate adds no more weight, since the rate varies among decisions
+_CACHED = 2**17  # numbers
 
 
 class Exposure(NamedTuple):
@@ -126,7 +127,7 @@ class Rates(NamedTuple):
         traffic already sent need not be sent again. An untried arm is drawn from the prior itself.
         """
         fit = self.posterior.with_new_arms(new, self.prior.own_variance)
-        (shared_key, own_key), (arms, own) = draws.split(key), fit.evidence.shape
+        (shared_key, level_key, slope_key), (arms, own) = draws.split(key, 3), fit.evidence.shape
         noise = draws.normal(shared_key, len(fit.mean), count)
         shared = fit.mean[:, None] + dot(fit.root.T, shared_width * self.shared_foresight * noise)
         if not own:
@@ -136,19 +137,31 @@ class Rates(NamedTuple):
         tried = width * self.foresight * jnp.sqrt(self.level)
         widths = tried + jnp.exp(-self.decisions) * (jnp.float32(width > 0) - tried)
         widths = jnp.append(widths, jnp.full(new, width > 0, jnp.float32))
-        noise = widths[:, None, None] * draws.normal(own_key, arms, own, count)
         # A level's noise is log-normal, whose long upper tail rescues an arm from a bad start.
-        skew = (fit.own_root[:, 0, 0] / jnp.pad(self.level, (0, new), constant_values=1))[:, None]
-        noise = jnp.concatenate([(jnp.expm1(skew * noise[:, 0]) / skew)[:, None], noise[:, 1:]], 1)
+        level = jnp.pad(self.level, (0, new), constant_values=1)[:, None]
+        of_level = widths[:, None] * draws.normal(level_key, arms, count)
+        of_level = level * jnp.expm1(fit.own_root[:, :1, 0] / level * of_level)
+
+        is_slope = (jnp.arange(own) > 0)[None, :, None]
         pull = fit.evidence[:, :, None] - dot(fit.cross, shared)
-        return shared[None, :own] + dot(fit.own_root.mT, pull + noise), shared
+        if own > 1:
+            pull += is_slope * widths[:, None, None] * draws.normal(slope_key, arms, own, count)
+        of_arms = shared[None, :own] + dot(fit.own_root.mT, pull)
+        return of_arms + ~is_slope * lax.optimization_barrier(of_level)[:, None], shared
 
 
 def _summed(weight: Array, table: Array) -> Array:
     """Over cohorts, with a weight for each [cohort, arm] or [cohort, 1]."""
     if table.shape[1] == 1 or weight.shape[1] == 1:
         return dot(weight[:, 0], table.reshape(len(table), -1)).reshape(table.shape[1:])
-    return (jnp.expand_dims(weight, range(2, table.ndim)) * table).sum(axis=0)
+    rows = table.reshape(*weight.shape, -1)
+    if lanes.on_cpu() and table.size > _CACHED:  # or XLA would write out all of the products
+
+        def add(cohort: Array, total: Array) -> Array:
+            return total + weight[cohort][:, None] * rows[cohort]
+
+        return lax.fori_loop(0, len(rows), add, jnp.zeros_like(rows[0])).reshape(table.shape[1:])
+    return (weight[:, :, None] * rows).sum(axis=0).reshape(table.shape[1:])
 
 
 def _standards(gram: Array, origin: Array) -> tuple[Array, Array]:
