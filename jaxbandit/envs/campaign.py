@@ -1,7 +1,7 @@
 """A campaign: a few arms with low rates, which may come and go, convert slowly, or drift."""
 
 from dataclasses import field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from jaxbandit.envs.mailbox import Mailbox
 _TABLE = 4096
 _ARMS = 8
 _WEEK, _WORKDAYS = 7, 5
-_TICKS = {"integral": True, "at_least": 1, "at_most": 2**24}
+_TICKS: dict[str, Any] = {"integral": True, "at_least": 1, "at_most": 2**24}
 
 
 class State(NamedTuple):

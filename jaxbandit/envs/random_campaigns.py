@@ -79,7 +79,7 @@ def _with_a_spike(rng: np.random.Generator, world: Settings) -> Settings:
     """One law gets a spike. Half of the time it is the best arm's."""
     laws = list(world["delay"])
     which = (world["rates"].argmax() if rng.random() < 0.5 else rng.integers(len(laws))) % len(laws)
-    ticks, share = rng.choice([3, 7, 14, 21, 28]), min(rng.uniform(0.4, 1.3), 1)
+    ticks, share = float(rng.choice([3, 7, 14, 21, 28])), min(rng.uniform(0.4, 1.3), 1)
     laws[which] = Spike(ticks, share, laws[which].scale, laws[which].shape)
     return {"delay": laws}
 

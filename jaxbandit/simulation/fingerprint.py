@@ -47,6 +47,7 @@ def _tree(thing: Any) -> Any:
         if jax.tree_util.all_leaves([part]):
             leaves.append(part)
             return [_plain(None), []]
+        structure: Any
         children, structure = jax.tree.flatten_with_path(part, lambda child: child is not part)
         unused = _added_and_unused(part)
         kept = (child for [key], child in children if getattr(key, "name", None) not in unused)
@@ -59,9 +60,11 @@ def _added_and_unused(thing: Any) -> set[str]:
     """Settings that an older checkpoint could not have named."""
 
     def at_default(field: dataclasses.Field) -> bool:
-        if (value := getattr(thing, field.name)) is None or field.default is None:
-            return value is field.default
-        return np.array_equal(np.float32(value), np.float32(field.default))
+        both = getattr(thing, field.name), field.default
+        if any(value is None for value in both):
+            return both[0] is both[1]
+        value, default = (np.asarray(each, np.float32) for each in both)
+        return np.array_equal(value, default)
 
     fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
     return {field.name for field in fields if field.metadata.get("added") and at_default(field)}

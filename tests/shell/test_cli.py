@@ -42,6 +42,14 @@ def test_json_is_the_python_result_in_agent_order():
     assert float(rows[-1]["regret_mean"]) == pytest.approx(expected[-1]["regret_mean"])
 
 
+def test_a_campaign_s_arms_take_their_own_rates_and_delays():
+    options = "--env campaign:rates=0.5/0.1 --delay fixed:9 --delay spike:2,0.5 --agent random"
+    [row] = json.loads(invoke(f"run --horizon 200 {options} --json").stdout)["results"]
+    assert row["regret_mean"] == pytest.approx(200 * 0.4 / 2, rel=0.05)
+    env = jb.envs.Campaign(2, delay=[jb.envs.Fixed(9), jb.envs.Fixed(1)])
+    assert label_of(env) == "campaign:arms=2,delay=fixed:9/fixed:1"
+
+
 def test_by_default_it_prints_a_table_and_never_overwrites_a_run():
     for _ in range(2):
         result = invoke(SMALL)

@@ -101,9 +101,17 @@ class Rates(NamedTuple):
         doubt = (now / (information[:, 0, 0] + TINY) - 1) / (now + TINY)
         of_arms = 1 / (ARM_VARIANCE * factors[1]) + both / (1 + jnp.maximum(doubt, 0)[None] * both)
         of_slopes = 1 / prior.variance[-1] + both.sum(axis=1)
-        foresight = (jnp.sqrt(precision[0] / precision[1]) for precision in (of_arms, of_slopes))
         return Rates(
-            prior, posterior, level, *foresight, features, plays.sum(0), unit, centre, scale
+            prior=prior,
+            posterior=posterior,
+            level=level,
+            foresight=jnp.sqrt(of_arms[0] / of_arms[1]),
+            shared_foresight=jnp.sqrt(of_slopes[0] / of_slopes[1]),
+            features=features,
+            decisions=plays.sum(axis=0),
+            unit=unit,
+            centre=centre,
+            scale=scale,
         )
 
     @property

@@ -88,11 +88,12 @@ class Cohorts(NamedTuple):
         """Keep only this share of all weight, and less if a count is about to stop growing."""
         kept = jnp.where(self.delays.max() > _FULL, kept / 2, kept)
 
-        def fade(tables: tuple) -> tuple:
-            return jax.tree.map(lambda table: kept * table, tables)
+        def fade(tables: tuple[Sums, Array]) -> tuple[Sums, Array]:
+            sums, delays = jax.tree.map(lambda table: kept * table, tables)
+            return sums._replace(decisions=tables[0].decisions), delays
 
-        *sums, delays = lanes.when(kept < 1, fade, (*self.sums[1:], self.delays))
-        return self._replace(sums=Sums(self.sums.decisions, *sums), delays=delays)
+        sums, delays = lanes.when(kept < 1, fade, (self.sums, self.delays))
+        return self._replace(sums=sums, delays=delays)
 
     def evened(self, effect: Array, clock: Array) -> "Cohorts":
         """Weigh the decisions of the two cohorts that will merge next by their days' effects.
