@@ -107,7 +107,7 @@ def rates(log, law, effect, day_doubt):
     say = 1 / (1 + ARM * overall * trials)
     unit = (say @ seen + 0.5) / (say @ trials + 1)
     level = shrunk(seen, unit * trials, ARM)
-    weight = 1 / np.maximum(1 - overall * shown, 0.1)
+    weight = 1 / np.maximum(1 - unit * level * shown, 0.1)
     weight /= 1 + unit * level * exposed * law.unresolved**2
     weight, shown = weight[log.time, log.arm], shown[log.time, log.arm]
 

@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.beliefs import Beliefs
@@ -10,7 +11,7 @@ from jaxbandit.agents.cohort_base import State
 from jaxbandit.agents.rate_ts import RateTS, sizes_of
 from jaxbandit.core.pytree import pytree
 from jaxbandit.core.records import Feedback, Info
-from jaxbandit.core.settings import check_real, real
+from jaxbandit.core.settings import SettingError, check_real, real
 from jaxbandit.models.cohorts.change import JUMP, Change
 from jaxbandit.models.cohorts.fit import Fit
 from jaxbandit.models.cohorts.prior import ARM_VARIANCE
@@ -44,6 +45,8 @@ class ConversionTS(RateTS):
 
     def beliefs(self, state: State, level: float = 0.95) -> Beliefs:
         """Each arm's rate and delays, the days' effects, and when it last forgot."""
+        if not isinstance(state, State) or jnp.ndim(state.rounds):
+            raise SettingError("beliefs takes one state, such as run.state. For several, use vmap")
         return _beliefs(self, state, check_real("level", level, above=0, below=1))
 
     def _model(self, state: State, clock: Array) -> tuple[Fit, Change]:

@@ -91,6 +91,10 @@ class Campaign:
             object.__setattr__(self, "arms", len(self.rates))
         if len(self._laws) > self.arms:
             raise SettingError(f"Campaign: {len(self._laws)} delay laws for {self.arms} arms")
+        for name, used in (("sale", self.sale != 1), ("outage", True)):
+            length, period = getattr(self, f"{name}_ticks"), getattr(self, f"{name}_every")
+            if not is_traced(used, length, period) and used and length >= period:
+                raise SettingError(f"Campaign: {name}_ticks must be below {name}_every")
         if not (self.features or is_traced(self.segment) or self.segment == 0):
             raise SettingError("Campaign: a segment is the first of the features, so set features")
 

@@ -105,6 +105,16 @@ def test_what_all_arms_share_is_no_reason_to_forget(swing):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_leader_that_nearly_always_converts_lends_no_certainty_to_the_rest():
+    rates, agent = np.array([0.9, 0.3, 0.05]), jb.agents.ConversionTS()
+    env, keys = jb.envs.Campaign(rates=rates), jax.random.split(jax.random.key(0), 40)
+    found = jax.lax.map(
+        lambda key: agent.beliefs(jb.simulate(key, agent, env, 60, 500).state), keys
+    )
+    assert ((found.low < rates) & (rates < found.high)).mean(axis=0).min() > 0.8
+
+
 def test_a_sale_shows_in_the_effects_of_the_days():
     beliefs = runs(campaign(sale=2, sale_ticks=10, sale_every=235), 240)[1]
     during = (beliefs.first_tick >= 225) & (beliefs.last_tick < 235)

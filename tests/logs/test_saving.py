@@ -161,6 +161,16 @@ def knows_its_best_arm(agent, state, spec, features):
     return later
 
 
+def test_a_saved_conversion_ts_keeps_its_arms_own_delays():
+    """In 40 even rounds of 1,000, one arm converted 5% at once, and one 6% after about 10 ticks."""
+    agent, state = load(FIXTURES / "unequal-delays-1.npz")
+    beliefs = agent.beliefs(state)
+    np.testing.assert_allclose(beliefs.converted_by[:, 1], [0.91, 0.1], atol=0.07)
+    np.testing.assert_allclose(beliefs.rate, [0.05, 0.06], rtol=0.12)
+    assert beliefs.rate[1] > beliefs.rate[0]
+    assert beliefs.chance_of_change < 0.1
+
+
 def test_a_saved_conversion_ts_still_knows_its_best_arm():
     """It has seen 30 rounds of 20 requests in Arms([0.1, 0.6], delays of mean 1, window 4)."""
     agent, state = load(FIXTURES / "conversion-ts-1.npz")

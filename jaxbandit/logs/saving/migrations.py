@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandit.agents.cohort_base import State
@@ -13,13 +14,13 @@ from jaxbandit.models.cohorts.change import Watch
 from jaxbandit.models.cohorts.fences import FAR, Fences
 from jaxbandit.models.cohorts.sums import Cohorts, Sums
 
+_SCALINGS, _TINY = 200, 1e-30
+
 
 def _state_1(cohorts: Any, members: Any, belief: Any, rounds: Array) -> State:
-    """Format 1 counted delays by cohort. Each cohort's are shared out by its arms' conversions."""
     old = cohorts.sums
-    hits, converted = old.hits[..., 0, :], old.hits[..., 0, 0]
-    shares = converted / jnp.maximum(converted.sum(axis=-1, keepdims=True), 1e-30)
-    delays = (shares[..., None] * old.delays[..., None, :]).sum(axis=-3)
+    hits = old.hits[..., 0, :]
+    delays = _delays_by_arm(old.delays, hits[..., 0], old.hits[..., 1, 0], cohorts.edges)
     is_d_ts = getattr(belief, "ndim", None) == rounds.ndim + 2
     sums = Sums(old.decisions, old.weight, old.gram, hits, old.hits[..., 1, 0] if is_d_ts else None)
 
@@ -30,6 +31,28 @@ def _state_1(cohorts: Any, members: Any, belief: Any, rounds: Array) -> State:
     fences = _fences_from(old.gram.sum(axis=(-4, -3)), cohorts.origin)
     parts = vars(cohorts) | {"sums": sums, "delays": delays, "fences": fences}
     return State(Cohorts(**parts), members, belief, rounds)
+
+
+def _delays_by_arm(by_cohort: Any, converted: Any, marked: Any, edges: Any) -> Array:
+    """Format 1 had [cohorts, bins] delays, and for [cohorts, arms] a count and a sum of marks.
+
+    A mark is the root of a bin's middle. By iterative scaling, this is the table of most entropy
+    that has those counts, and each arm's mean mark.
+    """
+    by_cohort, converted, marked, edges = map(np.float64, (by_cohort, converted, marked, edges))
+    marks = np.sqrt((edges[..., None, :-1] + edges[..., None, 1:]) / 2)
+    target = marked.sum(axis=-2) / (converted.sum(axis=-2) + _TINY)
+    apart = (marks - target[..., None]) / marks[..., -1:]
+    of_bin, tilt = by_cohort, np.ones_like(apart)
+    for _ in range(_SCALINGS):
+        of_arm = converted / (of_bin @ tilt.mT + _TINY)
+        of_bin = by_cohort / (of_arm @ tilt + _TINY)
+        table = tilt * (of_arm.mT @ of_bin)
+        pull, spread = ((table * apart**n).sum(axis=-1, keepdims=True) for n in (1, 2))
+        tilt *= np.exp(-np.clip(pull / (spread + _TINY), -1, 1) * apart)
+        tilt = np.maximum(tilt / tilt.max(axis=-1, keepdims=True), 1e-12)
+    table *= (converted.sum(axis=-2) / (table.sum(axis=-1) + _TINY))[..., None]
+    return jnp.asarray(table, jnp.float32)
 
 
 def _fences_from(gram: Array, origin: Array) -> Fences | None:

@@ -63,7 +63,7 @@ class Rates(NamedTuple):
 
         def binomial(shown: Array) -> Array:
             """A decision converts once at most, which tells this much more than a Poisson count."""
-            return 1 / jnp.maximum(1 - overall * shown, 1 - SUREST)
+            return 1 / jnp.maximum(1 - unit * level[None] * shown, 1 - SUREST)
 
         misfit = 1 + unit * level[None] * exposure.now * plays * jnp.square(exposure.error)
         weight = exposure.counts[:, None] * binomial(exposure.now) / misfit
@@ -96,7 +96,7 @@ class Rates(NamedTuple):
         prior = Prior.of(own, factors, (cohorts.origin + centre[1:]) / scale[1:])
         posterior = TwoLevel.of(information, score, *prior)
 
-        later = unit * dot((exposure.in_the_end * binomial(exposure.in_the_end))[:, 0], plays)
+        later = unit * (exposure.in_the_end * binomial(exposure.in_the_end) * plays).sum(axis=0)
         both = jnp.stack([now, later])
         doubt = (now / (information[:, 0, 0] + TINY) - 1) / (now + TINY)
         of_arms = 1 / (ARM_VARIANCE * factors[1]) + both / (1 + jnp.maximum(doubt, 0)[None] * both)
