@@ -32,7 +32,7 @@ def _measure(path: Path, dim: int) -> None:
 
         row(f"{job}: a decision in batches of 1,000", timed(serve, _BATCHES)[1].per(_BATCH))
         row(f"{job}: one `decide` that also learns", one(clock.__next__))
-        now, ids = next(clock), count()
+        now, ids = next(clock), iter(live.log()["id"][-_BATCH:].tolist())
         row(f"{job}: one `decide`", Timing(one(lambda: now).warm))
         row(
             f"{job}: one `convert`",
@@ -40,7 +40,10 @@ def _measure(path: Path, dim: int) -> None:
         )
 
     reopen = "import sys, jaxbandit as jb; live = jb.logs.Live(sys.argv[1]); live."
-    for name, call in [("convert", "(0)"), ("decide", f"({[0] * dim}, time={next(clock)})")]:
+    for name, call in [
+        ("convert", f"({next(ids)}, {now})"),
+        ("decide", f"({[0] * dim}, time={next(clock)})"),
+    ]:
         began = time.perf_counter()
         subprocess.run([sys.executable, "-c", reopen + name + call, path], check=True)
         reopened = f"{job}: reopen a million and `{name}`, in a new process"

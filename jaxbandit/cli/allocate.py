@@ -1,7 +1,8 @@
 """`jaxbandit allocate`."""
 
 import json
-from typing import Annotated
+from dataclasses import asdict
+from typing import Annotated, Any
 
 import typer
 
@@ -14,7 +15,7 @@ from jaxbandit.cli.output import log_facts, records
 @reads_a_log
 def allocate(
     file: LogFile,
-    arm: Annotated[str, typer.Option(metavar="COL", help="Which arm each row got.")],
+    arm: Annotated[str | None, typer.Option(metavar="COL", help="Which arm each row got.")] = None,
     among: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="An arm on offer, old or new. Repeat it. Default: all."),
@@ -27,8 +28,9 @@ def allocate(
 ) -> None:
     """Split the next traffic among a log's arms, by conversion-ts."""
     with mistakes_as_messages():
-        log = file.read(by=arm)
-        split = jb.logs.allocate(log, among=among or None, half_life=half_life, level=level)
+        choice: dict[str, Any] = {"among": among or None, "half_life": half_life, "level": level}
+        split = jb.logs.allocate(arm=arm, **choice, **asdict(file))
+    log = split.log
     if as_json:
         typer.echo(repr(log), err=True)
         facts = {"level": level, "forgot_before": log.clock.for_json(split.forgot_before)}

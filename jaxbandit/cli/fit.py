@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import jaxbandit as jb
-from jaxbandit.cli.log_options import AsJson, Level, LogFile, reads_a_log
+from jaxbandit.cli.log_options import AsJson, Level, LogFile, column_names, reads_a_log
 from jaxbandit.cli.mistakes import mistakes_as_messages, require_writable
 from jaxbandit.cli.output import log_facts, records, write_csv
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def fit(
     file: LogFile,
     by: Annotated[
-        str | None, typer.Option(metavar="COL", help="A rate for each value of this column.")
+        str | None, typer.Option(metavar="A,B", help="A rate for each value of these columns.")
     ] = None,
     features: Annotated[
         str, typer.Option(metavar="A,B", help="Columns whose effects to estimate.")
@@ -40,7 +40,8 @@ def fit(
     with mistakes_as_messages():
         if out:
             require_writable(out)
-        log = file.read(by=by, features=_names(features), categorical=_names(categorical))
+        lists = {"by": by, "features": features, "categorical": categorical}
+        log = file.read(**{name: column_names(listed) for name, listed in lists.items()})
         report = jb.logs.fit(log, backtest=backtest, level=level)
         if as_json:
             typer.echo(repr(log), err=True)
@@ -48,10 +49,6 @@ def fit(
         if out:
             saved = _save(report, out, [file.source, file.conversions])
             typer.echo(f"Saved {', '.join(saved)} in {out}", err=True)
-
-
-def _names(listed: str) -> list[str]:
-    return [name.strip() for name in listed.split(",") if name.strip()]
 
 
 def _summary(report: "Report") -> dict[str, Any]:
@@ -90,6 +87,8 @@ def _save(report: "Report", folder: Path, inputs: list[Path | None]) -> list[str
             raise jb.SettingError(f"saving would overwrite the log {path}: give another --out")
 
     folder.mkdir(parents=True, exist_ok=True)
+    for name in _saved_before(folder):
+        (folder / name).unlink(missing_ok=True)
     (folder / "summary.json").write_text(json.dumps(_summary(report), indent=2) + "\n")
     for name, table in tables.items():
         if table is not None:
@@ -97,3 +96,18 @@ def _save(report: "Report", folder: Path, inputs: list[Path | None]) -> list[str
     for name, draw in figures.items():
         draw(report).savefig(folder / name)
     return ["summary.json", *(name for name in tables if tables[name] is not None), *figures]
+
+
+def _saved_before(folder: Path) -> list[str]:
+    """The files that not every run writes, if the summary shows that the last one did."""
+    try:
+        summary = dict(json.loads((folder / "summary.json").read_text()))
+    except (OSError, ValueError, TypeError):
+        return []
+    by_key = {
+        "effects": ["effects.csv"],
+        "backtest": ["backtest.csv"],
+        "as_of": ["cohorts.csv", "cohorts.png"],
+    }
+    ours = [key for key in by_key if "format_version" in summary and summary.get(key) is not None]
+    return [name for key in ours for name in by_key[key]]

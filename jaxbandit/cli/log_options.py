@@ -1,5 +1,6 @@
 """The options that describe a log file, for every command that reads one."""
 
+import csv
 import functools
 import inspect
 from collections.abc import Callable
@@ -27,11 +28,13 @@ def _option(metavar: str, help: str, panel: str | None = None) -> Any:
 class LogFile:
     """The arguments of `logs.read`."""
 
-    source: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, gzip or Parquet.")]
+    source: Annotated[
+        Path, typer.Argument(metavar="FILE", help="CSV, Excel, JSON Lines, Parquet or a store.")
+    ]
     start: Annotated[str | None, _option("COL", "When each row began, such as its click.")] = None
     converted: Annotated[str | None, _option("COL", "When it converted, if it has.")] = None
     as_of: Annotated[
-        str | None, _option("TIME", "Use nothing later. Default: the log's last event.")
+        str | None, _option("TIME", "Use nothing later. Default: as far as conversions are in.")
     ] = None
     within: Annotated[
         str | None, _option("DURATION", "The horizon, like 90d. Default: one that the log covers.")
@@ -40,6 +43,13 @@ class LogFile:
         Path | None, _option("FILE", "A second file, with --converted and --id.", _OTHER)
     ] = None
     id: Annotated[str | None, _option("COL", "Names a row, and joins two files.", _OTHER)] = None
+    attribute: Annotated[
+        str | None, _option("RULE", "An order counts for its id's first or last row.", _OTHER)
+    ] = None
+    unmatched: Annotated[
+        float, _option("SHARE", "Of conversions that may match no row. Default: 0.25.", _OTHER)
+    ] = 0.25
+    weight: Annotated[str | None, _option("COL", "The count behind each row.", _OTHER)] = None
     duration: Annotated[
         str | None, _option("COL", "The delay or age, in place of --converted.", _OTHER)
     ] = None
@@ -60,12 +70,16 @@ class LogFile:
     missing: Annotated[
         list[str] | None, _option("TEXT", "Stands for no value. May be repeated.", _SPELLING)
     ] = None
-    encoding: Annotated[str, _option("NAME", "If not UTF-8: cp1252, utf-16...", _SPELLING)] = (
-        "utf-8"
-    )
+    encoding: Annotated[str | None, _option("NAME", "If not Unicode: cp1252...", _SPELLING)] = None
 
     def read(self, **more: Any) -> "ConversionLog":
         return jb.logs.read(**asdict(self), **more)
+
+
+def column_names(listed: str | None) -> list[str]:
+    """Between commas, or in double quotes if a name has one."""
+    names = next(csv.reader([listed or ""], skipinitialspace=True))
+    return [name.strip() for name in names if name.strip()]
 
 
 def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:

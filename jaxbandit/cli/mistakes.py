@@ -1,5 +1,6 @@
 """Turns a user's mistake into a short message."""
 
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -9,17 +10,32 @@ from pathlib import Path
 import typer
 
 import jaxbandit as jb
+from jaxbandit import compile_cache
 
 
 @contextmanager
 def mistakes_as_messages() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: typer.echo(f"Warning: {message}", err=True)
+            warnings.showwarning = lambda message, *_: _show(str(message))
             yield
     except (jb.SettingError, jb.RunError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(f"Error: {_with_options(str(error))}", err=True)
         raise typer.Exit(2) from error
+
+
+def _show(warning: str) -> None:
+    if not compile_cache.mended(warning):
+        typer.echo(f"Warning: {warning}", err=True)
+
+
+def _with_options(message: str) -> str:
+    """The library names Python's arguments: `date_order='dmy'` becomes --date-order dmy."""
+
+    def option(match: re.Match) -> str:
+        return f"--{match[1].replace('_', '-')} {match[2] or ''}".strip()
+
+    return re.sub(r"`([a-z_]+)(?:='?(\w+)'?)?`", option, message)
 
 
 def require_writable(folder: Path) -> None:

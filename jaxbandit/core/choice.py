@@ -14,10 +14,11 @@ def choose_best(key: Array, scores: Array, mask: Array) -> Decision:
     """Play the available arm with the highest score, breaking ties at random.
 
     Scores of shape [members, arms] are a mixture: one member, drawn at random, decides.
-    NaN loses to every number.
+    NaN loses to every number. If no arm has a number, the probabilities are NaN.
     """
     scores = jnp.atleast_2d(scores)
     mask = mask[None]
+    unscored = mask.any() & ~(mask & ~jnp.isnan(scores)).any()
     scores = jnp.where(mask & ~jnp.isnan(scores), scores, -jnp.inf)
     # XLA may work the scores out twice and round them differently, so that none equals the maximum.
     first = jnp.arange(scores.shape[1])[None] == scores.argmax(axis=1, keepdims=True)
@@ -30,7 +31,9 @@ def choose_best(key: Array, scores: Array, mask: Array) -> Decision:
     member = draw % len(scores)
     skipped = (draw // len(scores)) % jnp.maximum(ties[member], 1)
     arm = _true_after(best[member], skipped)
-    return Decision(jnp.where(mask.any(), arm, -1), shares.mean(axis=0))
+    return Decision(
+        jnp.where(mask.any(), arm, -1), jnp.where(unscored, jnp.nan, shares.mean(axis=0))
+    )
 
 
 def shares_of(scores: Array, mask: Array) -> Array:

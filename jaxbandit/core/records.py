@@ -137,3 +137,4 @@ class Info(NamedTuple):
     illegal: Array | int = 0  # choices of an arm that was not on offer
     invalid: Array | int = 0  # outcomes with a negative delay or a regret that is not finite
     forgot: Array | int = 0  # times that the agent dropped its past, since the arms had changed
+    unscored: Array | int = 0  # requests for which every score was NaN

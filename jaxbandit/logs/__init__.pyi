@@ -3,6 +3,7 @@ from .fitting.report import Report, fit
 from .live.agent import Choice, Live
 from .live.beliefs import LiveBeliefs
 from .live.ledger import Outcome
+from .live.status import Status
 from .made_up import make_log
 from .off_policy.evaluation import evaluate
 from .reading.conversion_log import ConversionLog
@@ -18,6 +19,7 @@ __all__ = [
     "LiveBeliefs",
     "Outcome",
     "Report",
+    "Status",
     "allocate",
     "evaluate",
     "fit",

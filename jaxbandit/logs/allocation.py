@@ -55,18 +55,22 @@ def allocate(
 ) -> Allocation:
     """Split the next traffic as ConversionTS would, had it made the log's decisions.
 
-    `source` is a log that was read `by` its arms, or a file or data frame with the column `arm` and
-    the arguments of `read`. `among` names the arms on offer, which may include new ones. With a
-    `half_life`, a row's weight halves at that age.
+    `source` is a log that was read `by` its arms, a live store, or a file or data frame with the
+    column `arm` and the arguments of `read`. `among` names the arms on offer, which may include new
+    ones. With a `half_life`, a row's weight halves at that age.
     """
     level = check_real("level", level, above=0, below=1)
-    if arm is None and "by" not in how and not isinstance(source, ConversionLog):
-        raise SettingError("name the column of arms with --arm")
-    log = as_log(source, **how if arm is None else how | {"by": arm})
+    log = as_log(source, **how if arm is None else how | {"by": arm}).of_conversions()
+    if arm is None and "by" not in how and log is not source and log.origin is None:
+        raise SettingError("name the column of arms with `arm`")
     if len(log.features.columns):
         raise SettingError("allocate gives all requests one split, so it takes no features")
     logged = log.rows["group"].cat.categories
-    offered = logged if among is None else pd.Index(listed(among)).unique()
+    if among is None and log.origin:
+        among = log.origin.arms
+    offered = (
+        logged.drop("", errors="ignore") if among is None else pd.Index(listed(among)).unique()
+    )
     names = logged.append(offered.difference(logged))
     if not len(offered) or len(names) > MOST_ARMS:
         raise SettingError(
@@ -74,10 +78,10 @@ def allocate(
         )
     tick = _tick(log)
     if half_life is not None:
-        half_life = log.clock.duration("--half-life", half_life) / tick
+        half_life = log.clock.duration("`half_life`", half_life) / tick
 
     agent = ConversionTS(exploration=_WIDTH, members=_MEMBERS, refit_every=1, half_life=half_life)
-    chances, forgot_before = _shares(agent, log, tick, names.isin(offered))
+    chances, forgot_before = _shares(agent, log.expanded(), tick, names.isin(offered))
     shares = pd.DataFrame({"arm": names, "share": chances})
     counts = Counts.of(log)
     rates = rate_table(log, counts, Rates.of(counts, level))[:-1].drop(columns="group")

@@ -9,19 +9,8 @@ import pandas as pd
 
 from jaxbandit.core.columns import check_numbers
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs.reading.conversion_log import ConversionLog
 
 _LARGEST_FEATURE = 1e15  # float32 must hold a sum of squares, or one row would spoil a fit for good
-
-
-def as_frame(log: Any) -> pd.DataFrame:
-    if isinstance(log, ConversionLog):
-        return log.frame()
-    if not isinstance(log, pd.DataFrame):
-        raise SettingError(
-            f"log must be a data frame, or come from jb.logs.read, not be a {type(log).__name__}"
-        )
-    return log
 
 
 def read_features(name: str, values: Any) -> np.ndarray:

@@ -61,6 +61,13 @@ def read_times(name: str, values: Any) -> Times:
     return Times(moments.to_numpy("datetime64[us]").view(np.int64), True)
 
 
+def lacks_a_zone(values: Any) -> bool:
+    """Whether these are dates, and the first is without one."""
+    first = next(iter(values)) if np.ndim(values) else values
+    is_date = isinstance(first, str | datetime.date | np.datetime64)
+    return is_date and pd.Timestamp(first).tzinfo is None
+
+
 def read_length(name: str, value: Any) -> tuple[float, bool]:
     """A duration, and whether it came with a unit of time. If so, it is in seconds."""
     text = str(value).strip().lower()

@@ -21,7 +21,7 @@ from jaxbandit.core.records import Info
 from jaxbandit.core.settings import SettingError
 from jaxbandit.simulation import archive
 from jaxbandit.simulation.board import Board, Finished
-from jaxbandit.simulation.fingerprint import Settings, differences, digest, settings_of
+from jaxbandit.simulation.fingerprint import Settings, differences, digest, fingerprint, settings_of
 from jaxbandit.simulation.results import counts_from
 from jaxbandit.simulation.runner import Part
 
@@ -29,28 +29,34 @@ _KIND = "checkpoint"
 
 
 class Checkpoint:
-    """Opening one puts its finished lanes on the board.
+    """Opening one puts its finished lanes on the board. Those of different code are never mixed.
 
     An agent that chose differently in the release that wrote format 1 has an attribute `revised`,
     which holds those of its defaults that were different then.
     """
 
     def __init__(
-        self, folder: Path, settings: Settings, board: Board, every: float, agents: dict
+        self, folder: Path, settings: Settings, board: Board, every: float, agents: dict, envs: dict
     ) -> None:
         self._folder, self._sweep, self._board = folder, digest(settings), board
+        players, worlds = (list(map(fingerprint, each.values())) for each in (agents, envs))
+        own = [[world.own_code + player.own_code for player in players] for world in worlds]
+        self._code = {"release": players[0].release, "library": players[0].library_code, "own": own}
+        revised = np.array([hasattr(agent, "revised") for agent in agents.values()])
+        self._as_in_format_1 = (np.array(own) == "") & ~revised[None]
         self._every, self._flushed = every, time.monotonic()
         self._lock = RLock()
         self._unwritten: list[np.ndarray] = []
         self._states: dict[Path, tuple[int, np.ndarray]] = {}  # the round and lanes in each file
         self._reached = np.zeros(len(board.done), np.int32)  # each lane's latest round on disk
         self._claim(settings, agents)
-        self._put_finished([hasattr(agent, "revised") for agent in agents.values()])
+        self._put_finished()
         self._reached[board.done] = board.rounds[-1]
         for path in sorted(folder.glob("state-*.npz")):
             with _unless_unreadable():
                 header, arrays = self._read(path, only=["lanes"])
-                self._note_state(path, header["round"], arrays["lanes"])
+                if self._by_lane(self._same_code(header))[arrays["lanes"]].all():
+                    self._note_state(path, header["round"], arrays["lanes"])
 
     def under_way(self, lanes: np.ndarray) -> list[Part]:
         """Those of `lanes` that have a saved state, each at its latest."""
@@ -95,24 +101,48 @@ class Checkpoint:
             for path in self._folder.glob(pattern):
                 path.unlink(missing_ok=True)
 
-    def _put_finished(self, revised: list[bool]) -> None:
-        """Format 1's lanes of a revised agent count only if it has all, so that none are mixed."""
-        board, paths = self._board, sorted(self._folder.glob("done-*.npz"))
-        old, new = np.zeros_like(board.done), []
-        for path in paths:
+    def _put_finished(self) -> None:
+        """An earlier release's lanes count where it finished all of an agent's in one world."""
+        board, by_code = self._board, dict[str, tuple[dict, list[Finished]]]()
+        for path in sorted(self._folder.glob("done-*.npz")):
             with _unless_unreadable():
                 header, arrays = self._read(path)
                 counts = counts_from(header["counts"], arrays["counts"])
-                finished = Finished(arrays["lanes"], arrays["regret"], counts)
-                if header["version"] == 1:
-                    board.put(finished)
-                    old[finished.lanes] = True
-                else:
-                    new.append(finished)
-        stays = old.reshape(board.shape).all(axis=2) | ~np.array(revised)[None]
-        board.done &= np.repeat(stays, board.shape[2])
-        for finished in new:
-            board.put(finished)
+                found = by_code.setdefault(digest(header.get("code")), (header, []))[1]
+                found.append(Finished(arrays["lanes"], arrays["regret"], counts))
+        whole, stored = [], np.zeros_like(board.done)
+        for header, found in by_code.values():
+            has = np.isin(np.arange(len(stored)), np.concatenate([part.lanes for part in found]))
+            complete = has.reshape(board.shape).all(axis=2) & self._only_upgraded(header)
+            whole.append(self._by_lane(complete))
+            stored |= has
+            for part in found:
+                counts = self._by_lane(self._same_code(header))[part.lanes]
+                board.put(Finished(*(column[counts] for column in part)))
+        unfinished = self._by_lane(~board.done.reshape(board.shape).all(axis=2))
+        for counts, (_, found) in zip(whole, by_code.values(), strict=True):
+            for part in found:
+                board.put(Finished(*(column[(counts & unfinished)[part.lanes]] for column in part)))
+        if stale := np.count_nonzero(stored & ~board.done):
+            message = f"{stale:,} replicas in {self._folder} were run by other code, and run again"
+            warnings.warn(message, stacklevel=1)
+
+    def _same_code(self, header: dict[str, Any]) -> np.ndarray:
+        """[envs, agents]: whether a file's lanes are what would be run now."""
+        if "code" not in header:
+            return self._as_in_format_1
+        then, now = header["code"], self._code
+        return (np.array(then["own"]) == now["own"]) & (then["library"] == now["library"])
+
+    def _only_upgraded(self, header: dict[str, Any]) -> np.ndarray | bool:
+        """[envs, agents]: whether they are from another release, with no edit to be seen."""
+        if "code" not in header:
+            return True
+        then, now = header["code"], self._code
+        return (np.array(then["own"]) == now["own"]) & (then["release"] != now["release"])
+
+    def _by_lane(self, cells: np.ndarray) -> np.ndarray:
+        return np.repeat(cells, self._board.shape[2])
 
     def _claim(self, settings: Settings, agents: dict) -> None:
         path = self._folder / "settings.npz"
@@ -143,14 +173,14 @@ class Checkpoint:
         with archive.opened(path, _KIND) as (header, arrays):
             last = len(arrays) - 3  # besides the header and the lanes
             for number in range(last + 1):
-                if number == last and header["version"] == 1:  # it lacks Info's last count
-                    yield np.zeros(len(lanes), np.int32)
+                if number == last and header["version"] == 1:  # it lacks Info's last two counts
+                    yield from np.zeros((2, len(lanes)), np.int32)
                 leaf = arrays[str(number)]
                 yield leaf if np.array_equal(lanes, saved) else leaf[rows]
 
     def _write(self, prefix: str, header: dict[str, Any], arrays: dict[str, Any]) -> Path:
         path = self._folder / f"{prefix}-{secrets.token_hex(8)}.npz"
-        archive.write(path, _KIND, {"sweep": self._sweep, **header}, arrays)
+        archive.write(path, _KIND, {"sweep": self._sweep, "code": self._code, **header}, arrays)
         return path
 
     def _read(self, path: Path, only: list[str] | None = None) -> tuple[dict[str, Any], Any]:

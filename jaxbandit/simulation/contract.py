@@ -41,6 +41,13 @@ def arm_of(agent: Any, decision: Any) -> Array:
     return jnp.asarray(arm, jnp.int32)
 
 
+def is_unscored(agent: Any, decision: Decision) -> Array:
+    """Whether every score was NaN. The library's agents count their failed fits instead."""
+    if decision.probabilities is None or type(agent).__module__.startswith("jaxbandit."):
+        return jnp.bool_(False)
+    return jnp.isnan(decision.probabilities).any()
+
+
 def state_and_info(agent: Any, before: Any, returned: Any) -> tuple[Any, Info]:
     """The two parts of what `update` returned."""
     name = f"{type(agent).__name__}.update"

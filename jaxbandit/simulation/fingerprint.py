@@ -1,17 +1,33 @@
-"""A sweep's settings in a form that can be stored, and compared between runs and processes."""
+"""What tells one agent or environment from another, for checkpoints and live stores alike."""
 
 import dataclasses
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxbandit.simulation import code
+
 Settings = dict[str, Any]
+
+
+class Fingerprint(NamedTuple):
+    """It holds no address, so it is the same in every process."""
+
+    settings: str
+    own_code: str  # empty if all of the code is the library's
+    library_code: str
+    release: str
+
+
+def fingerprint(thing: Any) -> Fingerprint:
+    own = code.own_code(thing)
+    settings = digest(_tree(thing))
+    return Fingerprint(settings, digest(own) if own else "", code.library_code(), code.release())
 
 
 def settings_of(agents: Mapping[str, Any], envs: Mapping[str, Any], **sizes: int) -> Settings:
@@ -73,8 +89,7 @@ def _added_and_unused(thing: Any) -> set[str]:
 def _plain(value: Any, within: tuple[FunctionType, ...] = ()) -> Any:
     """A leaf or a static setting as JSON, without anything that changes from run to run."""
     if isinstance(value, np.ndarray | jax.Array):
-        data = np.ascontiguousarray(value)
-        return [data.dtype.name, value.shape, hashlib.sha256(data.view(np.uint8)).hexdigest()]
+        return code.array_as_plain(value)
     if isinstance(value, type):
         return value.__name__
     if isinstance(value, tuple | list):
@@ -89,4 +104,4 @@ def _plain(value: Any, within: tuple[FunctionType, ...] = ()) -> Any:
         return _plain([value.__code__, value.__defaults__, closure], (*within, value))
     if isinstance(value, CodeType):
         return _plain([value.co_code, value.co_consts, value.co_names], within)
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+    return code.without_addresses(repr(value))

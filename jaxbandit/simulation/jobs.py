@@ -20,7 +20,7 @@ from jaxbandit.simulation import hardware, program
 from jaxbandit.simulation.board import Board
 from jaxbandit.simulation.checkpoint import Checkpoint
 from jaxbandit.simulation.rollout import Footprint, checked_footprint
-from jaxbandit.simulation.runner import Part, Runner
+from jaxbandit.simulation.runner import Part, Runner, finish
 from jaxbandit.simulation.team import Team
 
 _COMPILE, _RUN = range(2)
@@ -108,8 +108,7 @@ class Sweeper(NamedTuple):
                 with self._timed(job, _COMPILE):
                     draft = next(drafts(job))
                 begun[draft] = begun.get(draft) or pool.submit(compile, job, draft)
-            for future in begun.values():
-                future.result()
+            finish(begun.values())
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxbandit.simulation.code import without_addresses
+
 
 def name_of(cls: type) -> str:
     """OTFLinUCB becomes otf-lin-ucb, unless the class has a `label` of its own."""
@@ -61,4 +63,6 @@ def spell(value: Any) -> str:
         return "/".join(map(spell, value))
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() and abs(value) < 1e9 else f"{value:.4g}"
-    return f"[{value.size} values]" if np.ndim(value) and hasattr(value, "size") else str(value)
+    if hasattr(value, "size") and np.ndim(value):
+        return f"[{value.size} values]"
+    return without_addresses(str(value))

@@ -88,6 +88,8 @@ class Results:
             if row["agent"] == self.agents[0]:
                 lines.append(row["env"])
             lines.append("  {agent:{0}} {regret_mean:10.1f} ± {regret_se:.1f}".format(width, **row))
+            if row["unscored"]:
+                lines[-1] += f"  (every score was NaN, {row['unscored']:,} times)"
         return "\n".join(lines)
 
     def _replicas(self, agent: str, env: str | None) -> np.ndarray:

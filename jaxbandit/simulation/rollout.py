@@ -125,11 +125,12 @@ def play_round(
     keys = draws.split(jax.random.fold_in(key, index), 3 + spec.batch)
     observe_key, step_key, update_key, select_keys = *keys[:3], keys[3:]
 
-    def select(key: Array, context: Context) -> Array:
-        return contract.arm_of(agent, agent.select(key, run.agent, context))
+    def select(key: Array, context: Context) -> tuple[Array, Array]:
+        decision = agent.select(key, run.agent, context)
+        return contract.arm_of(agent, decision), contract.is_unscored(agent, decision)
 
     contexts = env.observe(observe_key, run.world)
-    arms = lanes.map_over(select, select_keys, contexts)
+    arms, unscored = lanes.map_over(select, select_keys, contexts)
     world, feedback, truth = env.step(step_key, run.world, contexts, arms)
     state, info = contract.state_and_info(
         agent, run.agent, agent.update(update_key, run.agent, feedback)
@@ -138,6 +139,6 @@ def play_round(
     legal = (contexts.mask & (arms[:, None] == jnp.arange(spec.arms)[None])).any(axis=1)
     valid = (truth.delay >= 0) & jnp.isfinite(truth.regret)
     truth = truth._replace(regret=jnp.where(legal & valid, truth.regret, jnp.nan))
-    info = info._replace(illegal=(~legal).sum(), invalid=(~valid).sum())
+    info = info._replace(illegal=(~legal).sum(), invalid=(~valid).sum(), unscored=unscored.sum())
     totals = jax.tree.map(lambda total, count: total + jnp.int32(count), run.info, info)
     return Run(world, state, totals), (arms, truth)

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from threading import Event
 from typing import Any, NamedTuple
@@ -52,8 +52,7 @@ class Runner:
             try:
                 jobs = [pool.submit(self._run_chunk, chunk) for chunk in chunks]
                 self._go.set()
-                for job in wait(jobs, return_when=FIRST_EXCEPTION).done:
-                    job.result()
+                finish(jobs)
             finally:
                 self._stop.set()
                 self._go.set()
@@ -124,3 +123,12 @@ class Runner:
 
 def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def finish(jobs: Iterable[Future]) -> None:
+    """Wait for all, or for the first error. On Windows, a wait without a timeout ignores Ctrl-C."""
+    left = set(jobs)
+    while left:
+        done, left = wait(left, timeout=0.2, return_when=FIRST_EXCEPTION)
+        for job in done:
+            job.result()

@@ -29,6 +29,7 @@ T = TypeVar("T")
 _SUSPECT = {
     "non_finite": "skipped an input that held NaN or infinity",
     "failed": "had a fit with no finite result",
+    "unscored": "had NaN for every score, and so chose at random",
 }
 
 
@@ -99,7 +100,7 @@ def sweep(
             )
             team.agree(settings)
             if checkpoint is not None:
-                saved = Checkpoint(Path(checkpoint), settings, board, every, players)
+                saved = Checkpoint(Path(checkpoint), settings, board, every, players, worlds)
 
         sweeper = Sweeper(board, team, saved, seed, stride, workers, every)
         try:

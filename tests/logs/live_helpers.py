@@ -9,8 +9,14 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit.core import draws
+from jaxbandit.logs.live import ledger
 
 ARMS = ["a", "b", "c"]
+
+
+def number_decisions_from_0(patch=None):
+    """So that a test can name a decision by its place."""
+    (patch or pytest.MonkeyPatch()).setattr(ledger, "new_tag", lambda: 0)
 
 
 class Notes(NamedTuple):

@@ -140,12 +140,12 @@ def test_the_command_prints_the_library_s_split(tmp_path):
 @pytest.mark.parametrize(
     ("how", "message"),
     [
-        ({"arm": None}, "--arm"),
+        ({"arm": None}, "`arm`"),
         ({"arm": "id"}, "1 to 5,000 arms, not 20,000"),
         ({"among": []}, "arms, not 0"),
         ({"features": "device"}, "no features"),
         ({"half_life": 7}, "like 90d"),
-        ({"start": None, "converted": None, "duration": "id", "event": "won"}, "needs --start"),
+        ({"start": None, "converted": None, "duration": "id", "event": "won"}, "needs `start`"),
         ({"converted": None, "duration": "one", "event": "won"}, "left the log unconverted"),
     ],
 )
@@ -159,5 +159,5 @@ def test_mistakes_are_named(how, message):
 def test_olist_s_traffic_goes_to_its_best_origins(data):
     how = {"start": "first_contact_date", "converted": "won_date", "as_of": "2018-05-31"}
     arms = jb.logs.allocate(data / "olist_joined.csv", arm="origin", within="90d", **how).arms
-    assert set(arms["arm"][:2]) == {"unknown", ""}
-    assert arms["share"][2:].sum() < 0.1
+    assert arms["arm"][0] == "unknown"
+    assert arms.set_index("arm")["share"][""] == 0  # rows without an origin

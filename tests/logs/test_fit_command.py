@@ -52,6 +52,17 @@ def test_names_stay_text_in_the_terminal_and_in_the_saved_tables(fit):
     assert {path.name for path in Path("report").glob("*.png")} == {"delays.png", "cohorts.png"}
 
 
+def test_a_second_fit_leaves_only_its_own_files(fit):
+    fit("--within 7d --backtest 2026-02-01 --out report")
+    Path("report/effects.csv").write_text("the user's own")
+    fit("--by arm,device --out report")
+    assert not Path("report/backtest.csv").exists()
+    assert Path("report/effects.csv").read_text() == "the user's own"
+    groups = set(pd.read_csv("report/groups.csv")["group"])
+    assert len(groups) == 6
+    assert "007 / phone" in groups
+
+
 def test_the_log_is_never_overwritten(fit):
     before = Path("log.csv").rename("pending.csv").read_bytes()
     assert "would overwrite" in fit("--out .", "pending.csv").stderr

@@ -10,9 +10,16 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit.logs.live.agent import Live
-from tests.logs.live_helpers import ARMS, Coin, Witness
+from tests.logs.live_helpers import ARMS, Coin, Witness, number_decisions_from_0
 
 RANDOM = jb.agents.Random()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def plain_ids():
+    with pytest.MonkeyPatch.context() as patch:
+        number_decisions_from_0(patch)
+        yield
 
 
 @pytest.fixture
@@ -95,7 +102,7 @@ def test_the_clock_waits_for_a_backlog(make):
     rng = np.random.default_rng(1)
     start, delay = np.sort(rng.integers(0, 30, 400)), rng.integers(0, 11, 400)
     start, converts = start - start[0], rng.random(400) < 0.7
-    live = make()
+    live = make(lag=0)
     live.decide(requests(400), time=start)
     live.convert(np.flatnonzero(converts), (start + delay)[converts])
     notes = notes_at(live, 41)
@@ -274,18 +281,18 @@ def test_it_starts_from_a_log(make):
     )
     live = make()
     rows = live.start_from(past, start="shown", converted="bought", arm="ad")
-    assert rows["id"].to_dict() == {"v": 4, "w": 0, "x": 2, "y": 1, "z": 3}
+    assert rows["id"].to_dict() == {"v": 3, "w": 0, "x": -1, "y": 1, "z": 2}
     assert list(rows["outcome"]) == [
         "accepted",
         "pending",
-        "before-its-decision",
+        "left-out",
         "late",
         "accepted",
     ]
     assert live.convert(rows["id"]["w"], 9) == "accepted"
     notes = notes_at(live, 9)
-    assert notes.delay[:5].tolist() == [8, -1, -1, 0, 2]
-    assert notes.credited[3].tolist() == [3, 5, 1]
+    assert notes.delay[:4].tolist() == [8, -1, 0, 2]
+    assert notes.credited[2].tolist() == [3, 5, 1]
     assert live.arms == ARMS
     with pytest.raises(jb.SettingError, match="only an empty store"):
         live.start_from(live.log())

@@ -103,7 +103,7 @@ def test_it_starts_from_an_export_that_the_reader_read(live, tmp_path):
     log = jb.logs.read(tmp_path / "past.csv", **how)
     rows = live.start_from(log)
     assert (rows["outcome"] == "accepted").sum() == past["bought"].count()
-    stored = live.log().loc[rows["id"]]
+    stored = live.log().set_index("id", drop=False).loc[rows["id"]]
     assert stored["arm"].tolist() == past["arm"].tolist()
     # The file has all conversions first, which an agent must not take for a fall in the rate.
     first_day = stored[stored["start"] == stored["start"].min()]
@@ -127,7 +127,7 @@ def test_the_events_alone_restore_it_after_an_upgrade(live, tmp_path):
 
 def next_hundred(path):
     with Live(path) as live:
-        assert live.convert(0, START + 5 * DAY) in ("accepted", "duplicate")
+        assert live.convert(live.log()["id"][0], START + 5 * DAY) in ("accepted", "duplicate")
         return [live.decide(time=START + 5 * DAY + second)[1:] for second in range(100)]
 
 

@@ -19,12 +19,19 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit.logs.live import learner as live_learner
-from jaxbandit.logs.live import store
+from jaxbandit.logs.live import ledger, store
 from jaxbandit.logs.live.agent import Live
 from jaxbandit.logs.saving.archive import load
-from tests.logs.live_helpers import ARMS, Witness, small_files
+from tests.logs.live_helpers import ARMS, Witness, number_decisions_from_0, small_files
 
 ROOT, FIXTURES = Path(__file__).parents[2], Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def plain_ids():
+    with pytest.MonkeyPatch.context() as patch:
+        number_decisions_from_0(patch)
+        yield
 
 
 def opened(path):
@@ -85,7 +92,7 @@ def test_reopening_just_after_the_slots_ran_out_changes_no_decision(path):
 
 @pytest.mark.slow
 def test_a_new_process_makes_the_same_next_hundred_decisions(path, uninterrupted):
-    script = "import sys; from tests.logs.test_live_store import *; "
+    script = "import sys; from tests.logs.test_live_store import *; number_decisions_from_0(); "
     script += "print(json.dumps(play(opened(sys.argv[1]), range(10, 30))))"
     printed = subprocess.check_output([sys.executable, "-c", script, path], cwd=ROOT)
     assert json.loads(printed) == uninterrupted[0]
@@ -177,6 +184,83 @@ def test_a_state_with_a_new_layout_is_rebuilt(path):
     with Live(path, agent=Witness()) as live:
         live.decide([0], time=10)
         assert live.state == {"arrivals": live.log()["converted"].count()}
+
+
+def test_an_agent_with_other_code_never_gets_the_old_state(tmp_path):
+    def counting(step):
+        @jb.pytree
+        class Counter:
+            add: object = jb.static()
+
+            def init(self, key, spec):
+                return 0
+
+            def select(self, key, state, context):
+                return jb.Decision(0, context.mask)
+
+            def update(self, key, state, feedback):
+                return state + self.add(feedback.played.valid.sum()), jb.Info()
+
+        with Live(tmp_path / "live.db", ARMS, agent=Counter(step), tick=1, batch=16) as live:
+            for _ in range(2):
+                live.decide(5, time=live.decisions)
+            return live.state
+
+    assert [counting(lambda n: n), counting(lambda n: -n)] == [5, -15]
+
+
+def test_other_writers_carry_on_during_a_rebuild(path, monkeypatch):
+    monkeypatch.setattr(store, "PATIENCE", 0.05)
+    rebuild, outcomes = live_learner.Learner._rebuild, []
+
+    def interrupted(*arguments):
+        with ThreadPoolExecutor(1) as pool:  # one shares the object, and one only the file
+            outcomes.extend(pool.map(Live.convert, (live, other), (48, 49), (10, 10), timeout=20))
+        rebuild(*arguments)
+
+    with opened(path) as live, opened(path) as other:
+        live.decide(np.ones((5, 1)), time=10)
+        for number in range(6):
+            live.add_arm(f"new {number}")
+        monkeypatch.setattr(live_learner.Learner, "_rebuild", interrupted)
+        assert live.decide(np.ones((5, 1)), time=11)["id"].tolist() == [55, 56, 57, 58, 59]
+        assert (outcomes, live.state.delay[48:50].tolist()) == (["accepted"] * 2, [1, 1])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("inherited", [False, True])
+def test_a_child_loses_nothing_when_its_parent_closes(path, inherited):
+    parent, (ready, say_ready), (closed, say_closed) = opened(path), os.pipe(), os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            own = parent if inherited else opened(path)
+            own.convert(44, 10), os.write(say_ready, b"."), os.read(closed, 1)
+            own.convert([45, 46, 47, 48, 49], 10)
+        finally:
+            os.write(say_ready, b"."), os._exit(0)
+    os.read(ready, 1), parent.close(), os.write(say_closed, b"."), os.waitpid(child, 0)
+    with opened(path) as live:
+        assert live.log()["converted"][44:].tolist() == [10] * 6
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_kill_during_a_migration_loses_nothing(tmp_path):
+    path = shutil.copy(FIXTURES / "store-1.db", tmp_path)
+    if (child := os.fork()) == 0:  # it dies with the new tables made, and the settings still old
+        ledger.Ledger.set_settings = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        try:
+            Live(path)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+    before = jb.logs.read(path).frame()  # which leaves the format as it is
+    with closing(sqlite3.connect(path)) as sql:
+        assert sql.execute("PRAGMA user_version").fetchone() == (1,)
+    with Live(path) as live:
+        pd.testing.assert_frame_equal(jb.logs.read(live).frame(), before)
+        assert live.log()["id"].tolist() == [0, 1, 2, 3, 4]
 
 
 def test_the_path_alone_reopens_the_library_s_agents(path):
@@ -274,7 +358,7 @@ def test_every_acknowledged_event_survives_200_kills(tmp_path):
             shutil.copytree(tmp_path, copy, ignore=shutil.ignore_patterns("programs", "*.tmp"))
             with opened(copy / "live.db") as live:
                 assert live._ledger.one("PRAGMA integrity_check") == ("ok",)
-                log = live.log()
+                log = live.log().set_index("id")
                 live.decide([0], time=len(log) + 1)
                 notes = live.state
             assert log["arm"][list(arms)].to_dict() == arms

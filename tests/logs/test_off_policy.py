@@ -92,6 +92,15 @@ def test_traffic_that_the_log_could_not_have_had_widens_the_interval():
     assert (result["high"] > 0.55).all()
 
 
+def test_an_arm_that_rests_on_a_few_rows_is_marked():
+    rng = np.random.default_rng(0)
+    arm = rng.choice(["usual", "rare"], 6000, p=[0.998, 0.002])
+    columns = {"arm": arm, "propensity": np.where(arm == "rare", 0.002, 0.998)}
+    log = pd.DataFrame(columns | {"click": rng.random(6000) < 0.2})
+    assert evaluate(log, "rare", **NO_DELAYS)["poorly_determined"].all()
+    assert not evaluate(log, "usual", **NO_DELAYS)["poorly_determined"].any()
+
+
 def test_units_order_and_the_future_change_nothing(log):
     expected = evaluate(log, "c", within=30, as_of=80)
     origin, times = pd.Timestamp("2026-01-01"), ["start", "converted"]
@@ -100,14 +109,18 @@ def test_units_order_and_the_future_change_nothing(log):
     result = evaluate(
         dated[::-1], {"c": 1, "a": 0}, within="30d", as_of=origin + pd.Timedelta("80D")
     )
-    np.testing.assert_allclose(result.iloc[:, :-2], expected.iloc[:, :-2], rtol=1e-6)
+    np.testing.assert_allclose(
+        *(each.iloc[:, :-2].astype(float) for each in (result, expected)), rtol=1e-6
+    )
 
 
 def test_it_takes_an_export_that_the_reader_read(log, tmp_path):
     log.rename(columns={"arm": "ad"}).to_csv(tmp_path / "log.csv", sep=";", decimal=",")
     how = {"start": "start", "converted": "converted", "by": "ad", "features": "propensity"}
     result = evaluate(jb.logs.read(tmp_path / "log.csv", as_of=80, within=30, **how), "c")
-    np.testing.assert_allclose(result, evaluate(log, "c", within=30, as_of=80), rtol=1e-6)
+    pd.testing.assert_frame_equal(result, evaluate(log, "c", within=30, as_of=80))
+    direct = evaluate(tmp_path / "log.csv", "c", arm="ad", within=30, as_of=80)
+    pd.testing.assert_frame_equal(result, direct)
 
 
 def test_it_takes_a_live_store_as_it_is(tmp_path):
@@ -135,13 +148,13 @@ def test_it_takes_a_live_store_as_it_is(tmp_path):
         ({}, {"policy": {"a": 0.5}}, "add up to 1"),
         ({}, {"policy": {"a": np.nan}}, "finite"),
         ({}, {"policy": pd.DataFrame({"a": [1.0]})}, "same index"),
-        ({}, {"within": 101}, "within must be at most"),
-        ({}, {"within": "7d"}, "must be a number"),
-        ({}, {"as_of": "2026-01-01"}, "as_of must be one number"),
-        ({}, {"as_of": -1}, "at least 2"),
-        ({}, {"arm": "ad"}, "'ad' is missing"),
-        ({}, {"start": None}, "must be 0 or 1"),
-        ({"converted": 1}, {}, "before their start.*start=None"),
+        ({}, {"within": 101}, "`within` must be at most"),
+        ({}, {"within": "7d"}, "as a number"),
+        ({}, {"as_of": "2026-01-01"}, "`as_of` must be one"),
+        ({}, {"as_of": -1}, "no row had started"),
+        ({}, {"arm": "ad"}, "no column 'ad'"),
+        ({}, {"start": None}, "neither yes nor no"),
+        ({"converted": 1}, {}, "converted before its start"),
         ({"propensity": 0}, {}, "above 0 and at most 1"),
         ({"propensity": np.nan}, {}, "missing in 3,000"),
         ({"x": np.nan}, {"features": ["x"]}, "'x' must be finite"),

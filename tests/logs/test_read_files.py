@@ -5,6 +5,7 @@ import gzip
 import duckdb
 import numpy as np
 import pandas as pd
+import polars
 import pytest
 
 import jaxbandit as jb
@@ -57,6 +58,17 @@ SAVED = {
     "named zones after 12 hours": spelled("%m/%d/%Y %I:%M %p UTC").replace(
         "09:30 AM UTC", "02:30 AM PDT"
     ),
+    "Snowflake": spelled("%Y-%m-%d %H:%M:%S.000 Z"),
+    "nanoseconds": spelled("%Y-%m-%d %H:%M:%S.000000000 +0000"),
+    "SQL Server": spelled("%Y-%m-%d %H:%M:%S.0000000 +00:00"),
+    "Go": spelled("%Y-%m-%d %H:%M:%S +0000 UTC"),
+    "RFC 2822": spelled("%a, %d %b %Y %H:%M:%S GMT").replace("09:30:00 GMT", "15:00:00 +0530"),
+    "narrow space": spelled("%b %d, %Y, %I:%M\u202f%p"),
+    "Japanese": spelled("%Y年%m月%d日 %H:%M"),
+    "digits alone": spelled("%Y%m%d%H%M.0"),
+    "a city's zone": CLEAN.replace("09:30:00", "10:30:00 Europe/Paris"),
+    "Unicode text": spelled(None, sep="\t").encode("utf-16"),
+    "minus one": CLEAN.replace(",,007", ",-1,007"),
     "mixed zones": CLEAN.replace("09:30:00", "11:30+02").replace("21:05:00", "18:05:00 -0300"),
     "title": "sep=,\nLeads, exported today\n\n" + CLEAN.replace("clicked,", " Clicked ,"),
     "empty rows": CLEAN.replace("\n", "\n,,,\n  \r\n"),
@@ -78,14 +90,45 @@ def test_every_kind_of_source(read, tmp_path):
     assert_clean(read(gzip.compress(CLEAN.encode()), "log.csv.GZ"))
 
 
+def test_workbooks_json_lines_and_other_libraries_frames(tmp_path):
+    FRAME.to_excel(tmp_path / "log.xlsx", index=False, startrow=2)
+    FRAME.to_json(tmp_path / "log.jsonl.gz", orient="records", lines=True, date_format="iso")
+    theirs = polars.read_csv(
+        CLEAN.encode(), schema_overrides={"channel": str}, try_parse_dates=True
+    )
+    for source in (tmp_path / "log.xlsx", tmp_path / "log.jsonl.gz", theirs, theirs.to_arrow()):
+        assert_clean(jb.logs.read(source, **HOW))
+
+
+def test_parquet_in_parts(tmp_path):
+    for number, part in enumerate([FRAME[:1], FRAME[1:]]):
+        (folder := tmp_path / "log" / f"day={number}").mkdir(parents=True)
+        duckdb.from_df(part).write_parquet(str(folder / "part.parquet"))
+    (tmp_path / "log" / "_SUCCESS").touch()
+    assert_clean(jb.logs.read(tmp_path / "log", **HOW))
+    assert_clean(jb.logs.read(tmp_path / "log" / "*" / "*.parquet", **HOW))
+    assert jb.logs.read(tmp_path / "log", **HOW | {"by": "day"}).rows["group"].tolist() == [*"011"]
+
+
+@pytest.mark.parametrize("footer", ["Total,,,1234.75", "Total,3", "(3 rows)"])
+def test_a_footer_is_left_out_and_named(read, footer):
+    log = read(CLEAN + footer)
+    assert (len(log.rows), log.rejected["row"].tolist()) == (3, [5])
+
+
+def test_durations_that_parquet_keeps_as_nanoseconds_are_refused(tmp_path):
+    FRAME.assign(delay=FRAME["bought"] - FRAME["clicked"]).to_parquet(tmp_path / "log.parquet")
+    with pytest.raises(jb.SettingError, match="may count ms, us or ns"):
+        jb.logs.read(tmp_path / "log.parquet", start="clicked", duration="delay", unit="d")
+
+
 @pytest.mark.parametrize(
     ("content", "message", "remedy"),
     [
-        (CLEAN.encode("cp1252"), "not UTF-8.*--encoding", {"encoding": "cp1252"}),
-        (CLEAN.encode("utf-16"), "not UTF-8.*--encoding", {"encoding": "utf-16"}),
-        (spelled("%d/%m/%y %H:%M"), "both ways.*--date-order ymd", {"date_order": "dmy"}),
+        (CLEAN.encode("cp1252"), "not UTF-8.*`encoding`", {"encoding": "cp1252"}),
+        (spelled("%d/%m/%y %H:%M"), "both ways.*`date_order='ymd'`", {"date_order": "dmy"}),
     ],
-    ids=["cp1252", "utf-16", "short years"],
+    ids=["cp1252", "short years"],
 )
 def test_an_option_settles_what_a_file_cannot_show(read, content, message, remedy):
     with pytest.raises(jb.SettingError, match=message):
@@ -95,7 +138,7 @@ def test_an_option_settles_what_a_file_cannot_show(read, content, message, remed
 
 def test_dates_that_read_both_ways_are_never_guessed(read):
     text, how = "clicked,bought\n03/04/2018,04/04/2018\n", {"by": None, "features": ()}
-    with pytest.raises(jb.SettingError, match=r"dmy if it is 3 April 2018.*mdy if it is 4 March"):
+    with pytest.raises(jb.SettingError, match=r"dmy.. if it is 3 April.*mdy.. if it is 4 March"):
         read(text, **how)
     days = [read(text, date_order=o, **how).rows["time"].item() / 86400 for o in ("dmy", "mdy")]
     assert days == [1, 31]
@@ -118,13 +161,13 @@ def test_dates_that_read_both_ways_are_never_guessed(read):
         (CLEAN, {"features": "bought"}, "holds the outcome"),
         (CLEAN, {"within": "90"}, "like 90d"),
         (CLEAN, {"within": "3 months"}, "takes the units"),
-        (CLEAN, {"as_of": "yesterday"}, "--as-of must be like"),
+        (CLEAN, {"as_of": "yesterday"}, "`as_of` must be like"),
         (CLEAN, {"as_of": "2025-01-01"}, "no row had started"),
         (CLEAN, {"converted": None}, "name the log's columns"),
         (CLEAN, {"encoding": "klingon"}, "no encoding"),
         (gzip.compress(CLEAN.encode())[:-20], {"name": "log.gz"}, "cannot read"),
         (CLEAN, {"name": "log.parquet"}, "cannot read"),
-        (CLEAN, {"name": "log.xlsx"}, "only CSV, TSV, gzip and Parquet"),
+        (CLEAN, {"name": "log.xlsx"}, "cannot read"),
     ],
     ids=range(19),
 )
@@ -161,6 +204,15 @@ def test_criteo_layouts(read, layout):
     log = read("\n".join(lines), layout=layout, **how)
     assert log.rows[["time", "converted"]].to_numpy().tolist() == [[60, True], [50, False]]
     assert (log.within, log.features[feature].dtype) == (30 * 86400, "category")
+
+
+def test_criteo_s_marks_for_missing_values(read):
+    how = {"start": None, "converted": None, "by": None, "features": ()}
+    search = "\n".join([*CRITEO["criteo-search"][:2], "0\t-1\t-1\t0" + "\t-1" * 19])
+    assert read(search, layout="criteo-search", **how).rejected["row"].tolist() == [3]
+    text = "timestamp\tconversion_timestamp\ttime_since_last_click\n1\t-1\t-1\n2\t9\t5"
+    log = read(text, layout="criteo-attribution", **how | {"features": "time_since_last_click"})
+    np.testing.assert_array_equal(log.features, [[np.nan], [5]])
 
 
 def test_columns_by_number_in_a_file_without_headings(read):

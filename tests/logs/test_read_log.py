@@ -76,7 +76,7 @@ def test_delays_beside_dates_need_a_unit_unless_they_have_one():
         np.testing.assert_allclose(
             jb.logs.read(frame, start="clicked", **how).rows["time"], expected
         )
-    with pytest.raises(jb.SettingError, match="--unit"):
+    with pytest.raises(jb.SettingError, match="`unit`"):
         jb.logs.read(frame, start="clicked", duration="hours")
 
 
@@ -84,7 +84,7 @@ def test_unix_times_take_dates_and_durations_once_their_unit_is_given():
     times = [1767225600_000, 1767312000_000], [1767229200_000, None]
     log = numeric(*times, unit="ms", as_of="2026-01-03", within=timedelta(hours=12))
     assert (states(log), log.within) == ([[3600_000, True], [86400_000, False]], 43200_000)
-    with pytest.raises(jb.SettingError, match="--unit"):
+    with pytest.raises(jb.SettingError, match="`unit`"):
         numeric(*times, within="12h")
 
 
@@ -134,7 +134,7 @@ def test_a_stray_date_does_not_age_the_whole_log(column, rows, date):
 )
 def test_a_fault_in_many_rows_is_refused_with_its_remedy(filler, message):
     frame = CAMPAIGN.assign(bought=CAMPAIGN["bought"].astype("string").fillna(filler))
-    with pytest.raises(jb.SettingError, match=f"{message}.*{filler}.*--missing"):
+    with pytest.raises(jb.SettingError, match=f"{message}.*{filler}.*`missing`"):
         jb.logs.read(frame, **COLUMNS)
     log = jb.logs.read(frame, missing=filler, **COLUMNS)
     assert log.rows.equals(jb.logs.read(CAMPAIGN, **COLUMNS).rows)

@@ -137,3 +137,20 @@ def test_a_cached_program_gives_the_same_and_a_blocked_cache_costs_nothing(tmp_p
     (tmp_path / "blocked").mkdir()
     (tmp_path / "blocked" / "jaxbandit").touch()
     assert regret(tmp_path / "cache") == regret(tmp_path / "blocked") == first
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is Linux's")
+def test_a_damaged_cache_mends_itself(tmp_path):
+    def entries():
+        command = [sys.executable, "-m", "jaxbandit", "run", "--agent", "random", "--horizon", "9"]
+        changes = {"XDG_CACHE_HOME": str(tmp_path), "JAX_ENABLE_COMPILATION_CACHE": "true"}
+        done = subprocess.run(command, env=os.environ | changes, cwd=tmp_path, capture_output=True)
+        assert (done.returncode, b"compilation cache" in done.stderr) == (0, False)
+        return list(tmp_path.glob("jaxbandit/*/jit_advance*-cache"))
+
+    [entry] = entries()
+    entry.write_bytes(entry.read_bytes()[:100])
+    entry.with_name("orphan-cache").write_bytes(b"without its time of use")
+    assert entries() == [entry]
+    assert entry.stat().st_size > 100

@@ -23,6 +23,7 @@ def read(tmp_path):
         b"Title\nid;delay\n7;0\n;\n8;12.5\n9;300\n",
         b"\xef\xbb\xbf0\r\n12.5\r\n300\r\n",
         b"Export of 2026-03-01\n\nDelay\n0\n\n 12.5 \n3e2\n\n",
+        "0\n12.5\n300\n".encode("utf-16"),
         b'"delay";;\n"0";;\n;;\n"12.5";;\n"300";;\n',
     ],
 )
@@ -43,7 +44,7 @@ def test_files_as_people_save_them(read, content):
         (b"delay\n#N/A\n3\n", "row 2: '#N/A'"),
         (b"nan\n3\n", "row 1: 'nan'"),
         (b"delay\n", "holds no delays"),
-        ("3\n4\n".encode("utf-16"), "not UTF-8"),
+        ("d\xe9lai\n3\n".encode("cp1252"), "not UTF-8"),
     ],
 )
 def test_unclear_files_are_named(read, content, message):

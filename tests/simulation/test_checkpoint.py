@@ -7,14 +7,15 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from rich.progress import Progress
 
 import jaxbandit as jb
 from jaxbandit.agents import Greedy, Random
 from jaxbandit.envs import Geometric, Linear, Pareto
-from jaxbandit.simulation import archive, runner
-from jaxbandit.simulation.fingerprint import settings_of
+from jaxbandit.simulation import archive, code, runner
+from jaxbandit.simulation.fingerprint import fingerprint, settings_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ENV = Linear(dim=2, arms=3, delay=Geometric(4))
@@ -161,6 +162,70 @@ def test_functions_are_told_apart_by_their_code_and_what_they_close_over():
     functions = [scaled(2), scaled(2), scaled(3), lambda x: 2 + x, lambda x: 3 + x]
     settings = [str(settings_of({"a": Shaped(function)}, {})) for function in functions]
     assert [settings.index(each) for each in settings] == [0, 0, 2, 3, 4]
+
+
+SOURCE = """
+import jaxbandit as jb
+SIGN = 1
+def score(rows):
+    return SIGN * rows.sum(axis=1)
+class Base:
+    def select(self, key, state, context):
+        return jb.choose_best(key, score(context.rows), context.mask)
+@jb.pytree
+class Mine(Base):
+    optimiser: object = jb.static(default=None)
+    def init(self, key, spec):
+        return 0.0
+    def update(self, key, state, feedback):
+        return state, jb.Info()
+"""
+
+
+def written(source, **settings):
+    exec(source, names := {"__name__": __name__})
+    return names["Mine"](**settings)
+
+
+def test_a_fingerprint_sees_each_edit_and_no_address():
+    edits = [("SIGN = 1", "SIGN = -1"), ("sum(", "max("), (" score(c", " -score(c"), ("0.0", "1.0")]
+    agents = [written(SOURCE.replace(*edit)) for edit in edits]
+    agents += [written(SOURCE, optimiser=optax.adam(rate)) for rate in (0.1, 0.2, 0.1)]
+    agents += [written(SOURCE), written("# moved down\n" + SOURCE)]
+    prints = list(map(fingerprint, agents))
+    assert list(map(prints.index, prints)) == [0, 1, 2, 3, 4, 5, 4, 7, 7]
+    assert fingerprint(Greedy()).own_code == ""
+
+
+def test_an_edited_agent_runs_again_and_its_old_replicas_stay_on_disk(watch, tmp_path):
+    def regret(source, folder):
+        watch.segments = 0
+        return sweep(folder, agents=written(source, optimiser=optax.adam(0.1))).regret
+
+    first, edited = regret(SOURCE, tmp_path), SOURCE.replace("SIGN = 1", "SIGN = -1")
+    with pytest.warns(UserWarning, match="10 replicas .* were run by other code"):
+        second = regret(edited, tmp_path)
+    assert second.mean() > first.mean() + 1
+    np.testing.assert_array_equal(regret(SOURCE, tmp_path), first)
+    assert watch.segments == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*run by other code")
+@pytest.mark.parametrize(("release", "segments"), [("99", 23), (code.release(), 23 + 30)])
+def test_an_upgrade_keeps_whole_results_and_an_edited_library_none(
+    whole, watch, tmp_path, monkeypatch, release, segments
+):
+    watch.crash(23 + 11, tmp_path)
+    monkeypatch.setattr(code, "library_code", lambda: "other")
+    monkeypatch.setattr(code, "release", lambda: release)
+    assert_same(sweep(tmp_path), whole)
+    assert watch.segments == segments
+
+
+def test_an_agent_whose_scores_are_nan_is_named():
+    with pytest.warns(UserWarning, match="NaN for every score.* 300 times"):
+        results = sweep(agents=written(SOURCE.replace("SIGN = 1", "SIGN = float('nan')")))
+    assert "every score was NaN" in repr(results)
 
 
 @pytest.mark.parametrize("kind", ["done", "state"])

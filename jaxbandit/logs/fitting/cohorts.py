@@ -19,14 +19,14 @@ def cohorts(log: ConversionLog, scores: np.ndarray) -> pd.DataFrame:
     edges = _periods(start) if log.clock.dates else _steps(start)
     cohort = np.searchsorted(edges[1:-1], start, "right")
     rows, conversions, to_come = (
-        np.bincount(cohort, weights, len(edges) - 1)
-        for weights in (None, log.rows["converted"], scores)
+        np.bincount(cohort, log.weight * each, len(edges) - 1)
+        for each in (1, log.rows["converted"], scores)
     )
     table = pd.DataFrame(
         {
             "start": log.clock.moments(edges[:-1]),
             "end": log.clock.moments(edges[1:]),
-            "rows": rows,
+            "rows": rows.astype(int),
             "conversions": conversions.astype(int),
             "to_come": to_come,
         }

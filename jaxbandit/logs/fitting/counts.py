@@ -29,7 +29,8 @@ class Counts(NamedTuple):
         cell = (np.searchsorted(middles, time, "right") - 1).astype(np.int16)
         cell[converted] = np.searchsorted(knots, time[converted])
         place = (group.codes.to_numpy(np.int32) * 2 + converted) * len(knots) + cell
-        counts = np.bincount(place, minlength=groups * 2 * len(knots)).reshape(groups, 2, -1)
+        sums = np.bincount(place, log.weight, groups * 2 * len(knots))
+        counts = sums.astype(np.int64).reshape(groups, 2, -1)
         return Counts(knots, cell, counts[:, 1], counts[:, 0])
 
     @property

@@ -43,7 +43,7 @@ def fit_effects(
     converted = log.rows["converted"].to_numpy()
     keys = [counts.cell, converted, *features, *controls]
     kind = group.groupby(keys, observed=True, dropna=False, sort=False).ngroup().to_numpy()
-    _, first, weight = np.unique(kind, return_index=True, return_counts=True)
+    first, weight = np.unique(kind, return_index=True)[1], np.bincount(kind, log.weight)
 
     terms = [term for column in features for term in _terms(column.iloc[first], weight)]
     columns = [*terms, *(term for c in controls for term in _terms(c.iloc[first], weight))]
@@ -67,11 +67,13 @@ def fit_effects(
     return table.assign(odds_ratio=ratio, low=low, high=high), odds[kind]
 
 
-def shared_out(totals: np.ndarray, odds: np.ndarray, group: np.ndarray) -> np.ndarray:
+def shared_out(
+    totals: np.ndarray, odds: np.ndarray, group: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
     """Chances from log odds, shifted in each group so that they add up to its total."""
     for _ in range(100):
         chance = expit(odds)
-        found = np.bincount(group, chance, len(totals))
+        found = np.bincount(group, weight * chance, len(totals))
         step = np.log(np.maximum(totals, 1e-12) / np.maximum(found, 1e-300)) * (found > 0)
         if np.abs(step).max() < 1e-9:
             break

@@ -60,11 +60,11 @@ def fit(
 ) -> Report:
     """Each group's rate of converting within the horizon, corrected for what is yet to arrive.
 
-    `source` is a log from `read`, or a file or data frame with the arguments of `read`.
+    `source` is a log from `read`, or a file, data frame or live store with the arguments of `read`.
     `backtest` is an earlier time, whose forecast is then set beside what happened.
     """
     level = check_real("level", level, above=0, below=1)
-    log = as_log(source, **how)
+    log = as_log(source, **how).of_conversions()
     cut = None if backtest is None else _backtest_time(log, backtest)
 
     counts = Counts.of(log)
@@ -74,8 +74,8 @@ def fit(
     scores[pending] = rates.converts_later(group[pending], counts.cell[pending])
     if len(log.features.columns):
         effects, odds = fit_effects(log, counts, level)
-        to_come = np.bincount(group, scores)
-        scores[pending] = shared_out(to_come, odds[pending], group[pending])
+        to_come = np.bincount(group, log.weight * scores)
+        scores[pending] = shared_out(to_come, odds[pending], group[pending], log.weight[pending])
 
     table = rate_table(log, counts, rates)
     groups = table[:-1].sort_values("rows", ascending=False, kind="stable", ignore_index=True)
@@ -89,7 +89,7 @@ def rate_table(log: ConversionLog, counts: Counts, rates: Rates) -> pd.DataFrame
     rows, conversions = _totalled(counts.rows), _totalled(counts.converted.sum(axis=1))
     expected = np.maximum(_totalled(counts.rows * rates.curves[:, -1]), conversions)
     reach = np.where(rates.own, counts.knots, 0).max(axis=1)
-    pending = _count_by_group(log.rows["group"], log.pending)
+    pending = _count_by_group(log, log.pending)
     rate = np.where(pending > 0, expected, conversions) / rows
     return pd.DataFrame(
         {
@@ -111,13 +111,14 @@ def rate_table(log: ConversionLog, counts: Counts, rates: Rates) -> pd.DataFrame
 
 def _backtest_time(log: ConversionLog, given: Any) -> float:
     if log.as_of is None:
-        raise SettingError("--backtest needs --start: durations alone do not say when rows began")
-    cut, latest = log.clock.moment("--backtest", given), log.as_of - log.within
+        raise SettingError("`backtest` needs `start`: durations alone do not say when rows began")
+    log.clock.check_covers("`backtest`", given, log.rows["start"].to_numpy())
+    cut, latest = log.clock.moment("`backtest`", given), log.as_of - log.within
     if cut > latest + rounding(log.as_of):
         raise SettingError(
-            f"--backtest must be {log.clock.spell_moment(latest)} or earlier, so that its rows "
+            f"`backtest` must be {log.clock.spell_moment(latest)} or earlier, so that its rows "
             f"have had their {log.clock.spell_duration(log.within)} by the as-of time. "
-            "Or shorten --within"
+            "Or shorten `within`"
         )
     return cut
 
@@ -127,14 +128,16 @@ def _backtest(log: ConversionLog, cut: float, level: float) -> pd.DataFrame:
     counts = Counts.of(then)
     table = rate_table(then, counts, Rates.of(counts, level))
     in_the_end = log.rows["converted"][log.rows["start"] <= cut].to_numpy()
-    table["actual_rate"] = _count_by_group(then.rows["group"], in_the_end) / table["rows"]
+    table["actual_rate"] = _count_by_group(then, in_the_end) / table["rows"]
     kept = ["group", "rows", "observed_rate", "rate", "low", "high", "actual_rate", "extrapolated"]
     groups = table[:-1].sort_values("rows", ascending=False, kind="stable")
     return pd.concat([groups, table[-1:]], ignore_index=True)[kept]
 
 
-def _count_by_group(group: pd.Series, chosen: np.ndarray) -> np.ndarray:
-    return _totalled(np.bincount(group.cat.codes[chosen], minlength=len(group.cat.categories)))
+def _count_by_group(log: ConversionLog, chosen: np.ndarray) -> np.ndarray:
+    group = log.rows["group"].cat
+    counts = np.bincount(group.codes[chosen], log.weight[chosen], len(group.categories))
+    return _totalled(counts.astype(np.int64))
 
 
 def _totalled(values: np.ndarray) -> np.ndarray:

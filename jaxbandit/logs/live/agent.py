@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,21 +14,29 @@ import pandas as pd
 
 from jaxbandit import agents
 from jaxbandit.core.protocols import Agent
-from jaxbandit.core.settings import LARGEST_WHOLE, SettingError
-from jaxbandit.logs.live import frames, inputs
+from jaxbandit.core.records import Context
+from jaxbandit.core.settings import LARGEST_WHOLE, RunError, SettingError
+from jaxbandit.logs.live import categories, frames, inputs, stamps
 from jaxbandit.logs.live.arms import Roster, read_arms
 from jaxbandit.logs.live.beliefs import LiveBeliefs
-from jaxbandit.logs.live.choice import choose
+from jaxbandit.logs.live.choice import choose, only
 from jaxbandit.logs.live.learner import Learner, check_room
-from jaxbandit.logs.live.ledger import Ledger, Round
+from jaxbandit.logs.live.ledger import Ledger, Outcome, Round
+from jaxbandit.logs.live.reporting import Reporting
 from jaxbandit.logs.live.rules import Rules
-from jaxbandit.logs.reading.conversion_log import ConversionLog
-from jaxbandit.logs.saving.archive import fingerprint, from_bytes, to_bytes
+from jaxbandit.logs.live.schema import VERSION
+from jaxbandit.logs.live.status import Status
+from jaxbandit.logs.reading.reader import default_columns
+from jaxbandit.logs.saving.archive import from_bytes, to_bytes
 from jaxbandit.logs.saving.outline import Foreign
-from jaxbandit.logs.times import as_time
+from jaxbandit.logs.times import MILLION, lacks_a_zone
 from jaxbandit.simulation import contract
+from jaxbandit.simulation.fingerprint import fingerprint
 
+_WIDEST_ZONE = 14 * 3600 * MILLION
 _UNSEEN_SHARE = 0.01  # of all decisions, which may wait for the agent while nothing else happens
+_SOME = 0.1  # of a call's conversions
+Answers = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Choice(NamedTuple):
@@ -45,9 +54,10 @@ class Live:
     features. A store keeps its settings, so the path alone reopens it. Only the agent can change,
     and a new one learns from every event so far. It is ConversionTS unless one is given.
 
-    `features` names the numbers that describe a request. Conversions later than `window` do not
-    count. The agent's time moves in steps of `tick`, and stays `lag` behind for conversions that
-    are reported late. It works on `batch` requests at once. `rewards` is as in `Spec`.
+    `features` names the numbers and texts that describe a request. Conversions later than `window`
+    do not count. The agent's time moves in steps of `tick`, and waits for conversions that are
+    reported late: by `lag` if that is given, and otherwise by as long as the reports show. It works
+    on `batch` requests at once. `rewards` is as in `Spec`.
     """
 
     def __init__(
@@ -70,7 +80,8 @@ class Live:
         if agent is not None:
             contract.check_player(agent, "agent", "select")
         self._ledger = Ledger(path, create=bool(named))
-        self._revision: int | None = None  # of the file, when the arms were last read
+        self._revision: object = None  # of the file, when the arms were last read
+        self._learning = threading.RLock()  # threads that only report conversions never wait on it
         try:
             with self._ledger.transaction(write=True):
                 if self._ledger.is_blank:
@@ -81,44 +92,65 @@ class Live:
             raise
 
     def decide(
-        self, requests: Any = None, *, time: Any = None, among: Any = None, arm_features: Any = None
+        self,
+        requests: Any = None,
+        *,
+        time: Any = None,
+        among: Any = None,
+        arm_features: Any = None,
+        request_id: Any = None,
     ) -> Any:
         """Choose arms, at `time` or now.
 
         One request is None or its features, and gets a `Choice`. A batch is a count, a data frame
         or a matrix, and gets a frame with the same fields. `among` names the arms on offer, or maps
-        names to a flag for each request. `arm_features` maps names to features for this call.
+        names to a flag for each request. `arm_features` maps names to features for this call. A
+        request whose `request_id` has been seen gets its first answer again.
         """
-        rows = inputs.read_requests(requests, self._rules.features)
-        shared = np.atleast_2d(rows)
-        given = None if time is None else self._rules.times("time", time)
-        if self._learner.round is None:
-            with self._transaction(write=False):  # it may take long, and holds up no writer
-                self._catch_up()
-        with self._transaction(write=True):
-            context = self._roster.context(shared, among, arm_features)
-            times = self._times_of_decisions(given, len(shared))
-            ids, arms, propensities = self._decide(context, times)
-            names = self._roster.names[arms]
+        rules, table = self._rules, inputs.by_name(requests, self._rules.features)
+        given = None if time is None else rules.times("time", time)
+        names = None if request_id is None else inputs.read_request_ids(request_id)
+        with self._learning:
+            while True:
+                with self._transaction(write=True, learns=True):
+                    numbers = categories.numbered(self._ledger, rules.features, table)
+                    rows = inputs.read_requests(numbers, rules.features)
+                    context = self._roster.context(np.atleast_2d(rows), among, arm_features)
+                    if answers := self._answer(context, given, names):
+                        ids, arms, propensities = answers
+                        chosen = self._roster.names[arms]
+                        break
+                self._catch_up_aside(context)
         if rows.ndim == 1:
-            return Choice(int(ids[0]), names[0], float(propensities[0]))
+            return Choice(int(ids[0]), chosen[0], float(propensities[0]))
         index = requests.index if isinstance(requests, pd.DataFrame) else None
-        columns = {"id": ids, "arm": names, "propensity": propensities.astype(float)}
+        columns = {"id": ids, "arm": chosen, "propensity": propensities.astype(float)}
         return pd.DataFrame(columns, index)
 
-    def convert(self, id: Any, time: Any = None, *, value: Any = None) -> Any:
+    def convert(
+        self, id: Any = None, time: Any = None, *, value: Any = None, request_id: Any = None
+    ) -> Any:
         """Report that a decision converted, at `time` or now, and get the `Outcome`.
 
-        Many ids take one time or one each, and get a series of outcomes.
+        Name it by its `id`, or by its `request_id`. Many take one time or one each, and get a
+        series of outcomes.
         """
-        ids, rules, ledger = inputs.read_ids(id), self._rules, self._ledger
+        if id is not None and request_id is not None:
+            raise SettingError("give id or request_id, not both")
+        rules, ledger = self._rules, self._ledger
+        names = None if request_id is None else inputs.read_request_ids(request_id)
+        ids = inputs.read_ids(id) if names is None else np.zeros(len(names), np.int64)
         values = inputs.for_each("value", inputs.read_values(value, rules.rewards), len(ids))
-        given = None if time is None else rules.times("time", time)
+        given = np.array([rules.now()]) if time is None else rules.times("time", time)
+        times = inputs.for_each("time", given, len(ids))
         with self._transaction(write=True):
-            times = self._given_or_now(given, len(ids))
-            if (first := ledger.time_of(0)) is not None:
+            if names is not None:
+                id, ids[:] = request_id, [answer[0] for answer in ledger.answers(names)]
+            if time is not None and (first := ledger.time_of(0)) is not None:
                 rules.check_span("time", times, first)
-            outcomes = ledger.add_conversions(ids, times, values, rules.window)
+            outcomes = ledger.add_conversions(ids, times, values, rules, time is not None)
+            if Outcome.BEFORE_ITS_DECISION in outcomes and lacks_a_zone(time):
+                self._refuse_local_times(ids, times, outcomes)
         if np.ndim(id) == 0:
             return outcomes[0]
         index = id.index if isinstance(id, pd.Series) else None
@@ -138,20 +170,33 @@ class Live:
 
     def start_from(
         self,
-        log: pd.DataFrame | ConversionLog,
+        log: Any,
         *,
         start: str = "start",
         converted: str = "converted",
         arm: str = "arm",
+        **how: Any,
     ) -> pd.DataFrame:
-        """Fill an empty store with past decisions. Gives each row's `id` and `outcome`."""
+        """Fill an empty store with past decisions. Gives each row's `id` and `outcome`.
+
+        `log` is anything that `read` takes, with its other arguments, or a log that it has read.
+        """
+        if isinstance(log, pd.DataFrame) and not len(log):
+            return pd.DataFrame({"id": [], "outcome": []}, log.index)
+        named = default_columns(how, start, converted) | {"by": arm}
+        past = frames.read_past(log, self._rules, named, how)
         with self._transaction(write=True):
             self._revision = None
-            columns = start, converted, arm
-            return frames.import_log(self._ledger, self._rules, self._roster, log, *columns)
+            rows = frames.import_log(self._ledger, self._rules, self._roster, past)
+        return frames.for_every_row(rows, log.index) if isinstance(log, pd.DataFrame) else rows
+
+    def status(self) -> Status:
+        """What the store holds, how up to date its conversions are, and whether it is healthy."""
+        with self._transaction(write=False):
+            return Status.of(self._ledger, self._rules, self._reporting)
 
     def log(self) -> pd.DataFrame:
-        """Every decision, in order of id, and what has come of it."""
+        """Every decision, in order of time, and what has come of it."""
         with self._transaction(write=False):
             return frames.export_log(self._ledger, self._rules, self._roster)
 
@@ -159,10 +204,9 @@ class Live:
         """What ConversionTS had learned by the latest decision: rates, delays and days."""
         if not isinstance(agent := self.agent, agents.ConversionTS):
             raise SettingError(f"only ConversionTS has beliefs to show, not {type(agent).__name__}")
+        found = agent.beliefs(self.state, level)
         with self._transaction(write=False):
-            self._catch_up()
-            found, first = agent.beliefs(self._learner.state, level), self._ledger.time_of(0)
-            return LiveBeliefs.of(found, self._roster, self._rules, first or 0)
+            return LiveBeliefs.of(found, self._roster, self._rules, self._ledger.time_of(0) or 0)
 
     @property
     def arms(self) -> list[str]:
@@ -177,8 +221,8 @@ class Live:
     @property
     def state(self) -> Any:
         """A copy of the agent's state, as it was for the latest decision."""
-        with self._transaction(write=False):
-            self._catch_up()
+        with self._learning:
+            self._catch_up_aside()
             return jax.tree.map(jnp.copy, self._learner.state)
 
     @property
@@ -189,6 +233,12 @@ class Live:
 
     def close(self) -> None:
         self._ledger.close()
+
+    def __repr__(self) -> str:
+        try:
+            return f"<Live {self._ledger.path.name}: {self.status()}>"
+        except (RunError, SettingError) as error:
+            return f"<Live: {error}>"
 
     def __enter__(self) -> Self:
         return self
@@ -207,8 +257,12 @@ class Live:
     def _open(self, arms: Iterable[str], agent: Agent | None, given: dict[str, Any]) -> None:
         ledger = self._ledger
         settings, saved = ledger.settings()
-        self._rules = rules = Rules(**settings)
-        rules.confirm(given)
+        Rules(**settings).confirm(given)
+        self._rules = rules = Rules(**settings | given)
+        if ledger.version < VERSION or rules.lag != settings["lag"]:
+            ledger.lay_out()
+            ledger.set_settings(dataclasses.asdict(rules))
+        self._reporting = Reporting(rules)
         self._roster = roster = Roster(ledger.arms(), rules.arm_dim)
         if unknown := sorted(set(arms).difference(roster.names)):
             raise SettingError(f"{ledger.path} has no arm {unknown[0]!r}: add it with add_arm")
@@ -222,70 +276,104 @@ class Live:
         if agent is not None and fingerprint(agent) != fingerprint(stored):
             check_room(agent, rules.spec(roster.slots, len(roster.all), ledger.count()))
             ledger.set_agent(to_bytes(agent))
-        self._learner = Learner(_or_default(stored if agent is None else agent), rules, ledger)
+        self._learner = Learner(_or_default(stored if agent is None else agent), rules)
 
     @contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[None]:
-        with self._ledger.lock:
-            self._learning = False
-            try:
-                with self._ledger.transaction(write=write):
-                    if (revision := self._ledger.revision()) != self._revision:
-                        if (arms := self._ledger.arms()) != self._roster.all:
-                            self._roster = Roster(arms, self._rules.arm_dim)
-                        self._revision = revision
-                    yield
-            except BaseException:
-                if self._learning:  # from a round that has now been undone
-                    self._learner.round = None
-                raise
+    def _transaction(self, *, write: bool, learns: bool = False) -> Iterator[None]:
+        learned = self._learner.round
+        try:
+            with self._ledger.transaction(write=write):
+                if (revision := self._ledger.revision()) != self._revision:
+                    if (arms := self._ledger.arms()) != self._roster.all:
+                        self._roster = Roster(arms, self._rules.arm_dim)
+                    self._revision = revision
+                yield
+        except BaseException:
+            if learns and self._learner.round != learned:  # perhaps from a round that is undone
+                self._learner.round = None
+            raise
 
-    def _given_or_now(self, given: np.ndarray | None, count: int) -> np.ndarray:
-        if given is None:
-            return np.full(count, self._rules.now(self._ledger.time_of(self._ledger.count() - 1)))
-        return inputs.for_each("time", given, count)
+    def _answer(
+        self, context: Context, given: np.ndarray | None, names: list[str] | None
+    ) -> Answers | None:
+        """The first answers to requests that have had one, and new ones to the rest."""
+        count, ledger = len(context.shared), self._ledger
+        stamped = np.array([self._rules.now()]) if given is None else given
+        stamped = inputs.for_each("time", stamped, count)
+        if names is None:
+            return self._decide(context, stamped, given is not None)
+        if len(names) != count:
+            raise SettingError(f"request_id must be {count:,} ids, not {len(names):,}")
+        unseen = np.array([answer[0] < 0 for answer in ledger.answers(names)], bool)
+        new = np.flatnonzero(unseen & ~pd.Index(names).duplicated())
+        if not (made := self._decide(only(context, new), stamped[new], given is not None)):
+            return None
+        ledger.add_requests((names[place] for place in new), made[0])
+        found = np.array(ledger.answers(names), float).reshape(count, 3).T
+        return found[0].astype(np.int64), found[1].astype(int), found[2]
 
-    def _times_of_decisions(self, given: np.ndarray | None, count: int) -> np.ndarray:
-        ledger, times = self._ledger, self._given_or_now(given, count)
-        if ledger.count() + count > LARGEST_WHOLE:
+    def _decide(self, context: Context, stamped: np.ndarray, given: bool) -> Answers | None:
+        """None if the agent first has much to learn, for which no writer should wait."""
+        if not len(stamped):
+            return stamped, stamped, stamped
+        ledger, learner, rules = self._ledger, self._learner, self._rules
+        if (first := ledger.count()) + len(stamped) > LARGEST_WHOLE:
             raise SettingError(f"a store holds up to {LARGEST_WHOLE:,} decisions")
-        first, latest = ledger.time_of(0), ledger.time_of(ledger.count() - 1)
-        ordered = times if latest is None else np.append(latest, times)
-        if len(back := np.flatnonzero(np.diff(ordered) < 0)):
-            later, earlier = (as_time(t, self._rules.dated) for t in ordered[back[0] :][:2])
-            raise SettingError(f"decisions must be in order of time, but {earlier} follows {later}")
-        if count:
-            self._rules.check_leap(ordered)
-            self._rules.check_span("time", times, int(times[0]) if first is None else first)
-        return times
-
-    def _decide(self, context: Any, times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        if not len(times):
-            return times, times, times
-        ledger, learner = self._ledger, self._learner
-        self._catch_up()  # first on its own, as after a restart
-        self._end_round_if_due(int(times[0]))
-        player = learner.agent, learner.state, learner.spec
-        arms, propensities, rows = choose(self._rules.seed, ledger.count(), *player, context)
+        times = stamps.times_of_decisions(ledger, rules, stamped, given)
+        if not learner.catch_up(ledger, self._roster, if_quick=True):  # as after a restart
+            return None
+        if self._end_round_if_due(int(times[0])) and not learner.catch_up(
+            ledger, self._roster, if_quick=True
+        ):
+            return None
+        arms, propensities, features = self._choose(first, context)
         learner.save_if_due()
-        return ledger.add_decisions(times, arms, propensities, rows), arms, propensities
+        ids, moved = ledger.next_ids(len(times)), np.flatnonzero(times - stamped >= rules.moment)
+        ledger.add_decisions(times, arms, propensities, np.hstack([context.shared, features]))
+        ledger.keep_stamps(first + moved, stamped[moved])
+        return ids, arms, propensities
 
-    def _end_round_if_due(self, now: int) -> None:
+    def _choose(self, first: int, context: Context) -> Answers:
+        learner = self._learner
+        shared: Any = learner.flags.expanded(np.asarray(context.shared))
+        player = learner.agent, learner.state, learner.spec
+        return choose(self._rules.seed, first, *player, context._replace(shared=shared))
+
+    def _end_round_if_due(self, now: int) -> bool:
         """When the clock has moved, a conversion has come, or enough decisions have built up."""
         ledger, rules = self._ledger, self._rules
         if (first := ledger.time_of(0)) is None:
-            return
+            return False
         last, count = ledger.round(), ledger.count()
-        known = now - rules.lag  # later conversions wait, since only some have been reported
-        clock = max(rules.ticks(known, first), 0)
+        # Later conversions wait, since only some have been reported.
+        known, heard = self._reporting.complete_to(ledger, now)
+        clock = max(rules.ticks(known, first), last.clock)
         built_up = count - last.decisions >= min(rules.batch, _UNSEEN_SHARE * count)
-        if built_up or clock > last.clock or ledger.has_news(known):
-            self._learning = True
+        if due := built_up or clock > last.clock or ledger.has_news(known):
             ledger.add_round(Round(last.number + 1, count, clock), known)
-            self._catch_up()
+            ledger.set_fact("heard", heard)
+        return due
 
-    def _catch_up(self) -> None:
-        self._learner.catch_up(self._roster.slots, len(self._roster.all))
+    def _catch_up_aside(self, context: Context | None = None) -> None:
+        """On a connection that only reads. With a context, also compile its choice."""
+        with self._transaction(write=False):
+            path = self._ledger.path
+        with closing(Ledger(path, create=False)) as ledger, ledger.transaction(write=False):
+            self._learner.catch_up(ledger, Roster(ledger.arms(), self._rules.arm_dim))
+        if context is not None:
+            self._choose(0, only(context, np.arange(min(len(context.shared), 2))))
+
+    def _refuse_local_times(
+        self, ids: np.ndarray, times: np.ndarray, outcomes: list[Outcome]
+    ) -> None:
+        early = np.flatnonzero([outcome is Outcome.BEFORE_ITS_DECISION for outcome in outcomes])
+        decided = [self._ledger.time_of(id % LARGEST_WHOLE) for id in ids[early].tolist()]
+        by_hours = np.count_nonzero(np.array(decided) - times[early] <= _WIDEST_ZONE)
+        if by_hours > _SOME * len(ids):
+            raise SettingError(
+                f"{by_hours:,} of {len(ids):,} times are hours before their decisions. A time "
+                "without a zone is UTC: give its zone, as datetime.now().astimezone() does"
+            )
 
 
 def _or_default(agent: Agent | None) -> Agent:

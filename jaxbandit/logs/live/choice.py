@@ -14,6 +14,7 @@ from jaxbandit.core.records import Context, Spec
 from jaxbandit.core.settings import RunError
 from jaxbandit.simulation import contract
 
+_IMPOSSIBLE = "chose an arm to which it gave no probability"
 _REDRAWS = 255
 _AT_ONCE = 64  # requests, so that all members' scores for them stay in the cache
 _RANKS = (1, 2, 1, 1)  # of the parts of one request's context
@@ -23,7 +24,7 @@ _SLOT_AXES = (None, -2, -1, -1)
 def choose(
     seed: int, first_id: int, agent: Agent, state: Any, spec: Spec, context: Context
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each request's arm id, propensity and row. Batches of all sizes share one program."""
+    """Each request's arm id, propensity and arm features. All batches share one program."""
     count = len(context.shared)
     width = 1 if count == 1 else spec.batch
     select = partial(_select, np.uint32(seed), agent, state, width)
@@ -35,9 +36,15 @@ def choose(
     if not (((slots >= 0) & (slots < known)).all() and mask[request, slots].all()):
         raise RunError(f"{type(agent).__name__} chose an arm that was not on offer")
     if not (propensities > 0).all():
-        raise RunError(f"{type(agent).__name__} chose an arm to which it gave no probability")
+        fault = "had NaN for every score" if np.isnan(propensities).any() else _IMPOSSIBLE
+        raise RunError(f"{type(agent).__name__} {fault}")
     features = np.broadcast_to(context.features, (count, known, spec.arm_dim))[request, slots]
-    return np.asarray(context.arm_id)[slots], propensities, np.hstack([context.shared, features])
+    return np.asarray(context.arm_id)[slots], propensities, features
+
+
+def only(context: Context, requests: np.ndarray) -> Context:
+    parts = zip(context, _RANKS, strict=True)
+    return Context(*(part[requests] if part.ndim > rank else part for part, rank in parts))
 
 
 def _cut(context: Context, start: int, width: int, spec: Spec) -> Context:

@@ -2,11 +2,10 @@
 
 import contextlib
 import dataclasses
-import importlib.metadata
 import math
 import time
 import warnings
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -20,15 +19,19 @@ from jaxbandit.core.protocols import Agent
 from jaxbandit.core.records import Feedback, Info, Spec
 from jaxbandit.core.settings import LARGEST_WHOLE, RunError, SettingError
 from jaxbandit.logs.compiling import quickly, strongly_typed
-from jaxbandit.logs.feedback import as_feedback
+from jaxbandit.logs.feedback import FLOAT, Stream, as_feedback, event_type, packed_row, rows_of
+from jaxbandit.logs.live.arms import Roster
+from jaxbandit.logs.live.categories import Flags
 from jaxbandit.logs.live.ledger import Ledger, Round
 from jaxbandit.logs.live.rules import MOST_BATCH, Rules
-from jaxbandit.logs.saving.archive import fingerprint, from_bytes, to_bytes
+from jaxbandit.logs.saving.archive import from_bytes, to_bytes
 from jaxbandit.logs.saving.outline import Foreign
 from jaxbandit.simulation import contract, hardware
+from jaxbandit.simulation.fingerprint import fingerprint
 
 _REPLAY_SECONDS = 0.5  # of learning between snapshots, which is what reopening has to repeat
 _SNAPSHOT_BYTES_A_SECOND = 10e6  # of learning, so that a large state is written less often
+_QUICK_UPDATES = 64  # the most for which other writers are kept waiting
 _SMALL = 2**17  # bytes of state
 _LARGEST_SNAPSHOT = 9e8  # bytes; SQLite takes 1e9 in one value
 
@@ -36,29 +39,50 @@ _LARGEST_SNAPSHOT = 9e8  # bytes; SQLite takes 1e9 in one value
 class Learner:
     """The state follows from the ledger alone, so every writer and every restart has the same."""
 
-    def __init__(self, agent: Agent, rules: Rules, ledger: Ledger) -> None:
-        self.agent, self.rules, self.ledger = agent, rules, ledger
-        self._maker = f"{_release()} {fingerprint(agent)}"
+    def __init__(self, agent: Agent, rules: Rules) -> None:
+        self.agent, self.rules, self._fingerprint = agent, rules, fingerprint(agent)
         self.state: Any = None
         self.spec: Spec
         self.round: Round | None = None  # None until there is a state, and while it changes
+        self.flags = Flags(())
+        self._maker = ""  # of the state: the agent, and the times that rounds were undone
         self._suits: Spec | None = None  # the needs that the state was last found to meet
         self._updates = 0
         self._unsaved = 0.0  # seconds of learning
 
-    def catch_up(self, slots: int, arm_ids: int) -> None:
-        """Learn the rounds that are new, in a larger state if this one has no room."""
-        latest = self.ledger.round()
+    def catch_up(self, ledger: Ledger, roster: Roster, *, if_quick: bool = False) -> bool:
+        """Learn the rounds that are new, in a larger state if this one has no room.
+
+        Gives whether it has, which with `if_quick` it does only if that is little work.
+        """
+        self.ledger, self.flags = ledger, Flags.of(ledger, self.rules.features)
+        maker = f"{' '.join(self._fingerprint)} {ledger.fact('undone')}"
+        if maker != self._maker:
+            self._maker, self.round = maker, None
+        latest = ledger.round()
         self._restore()
-        needed = self.rules.spec(slots, arm_ids, latest.decisions)
-        if self.round is None:
-            self._rebuild(needed, latest)
-        elif needed != self._suits and self._outgrown_by(needed):
-            self._rebuild(dataclasses.replace(needed, batch=self.spec.batch), latest)
+        needed = self.rules.spec(roster.slots, len(roster.all), latest.decisions, self.flags.added)
+        if self.round is None or (needed != self._suits and self._outgrown_by(needed)):
+            if if_quick:
+                return False
+            batch = needed.batch if self.round is None else self.spec.batch
+            self._rebuild(dataclasses.replace(needed, batch=batch), latest)
         self._suits = needed
+        if if_quick and self.round and self._is_far(self.round, latest):
+            return False
         while self.round and self.round.number < latest.number:
-            if self._learn(self.round, self.ledger.round(self.round.number + 1)) is not None:
+            if self._learn(self.round, ledger.round(self.round.number + 1)) is not None:
+                if if_quick:
+                    return False
                 self._rebuild(self.spec, latest)
+        return True
+
+    def _is_far(self, after: Round, until: Round) -> bool:
+        if after == until:
+            return False
+        many = _QUICK_UPDATES * self.spec.batch
+        rounds = until.number - after.number
+        return rounds > _QUICK_UPDATES or self.ledger.has_many_between(after, until, many)
 
     def save_if_due(self) -> None:
         if self.round is None or self._unsaved < _REPLAY_SECONDS:
@@ -74,7 +98,7 @@ class Learner:
         """A state whose size does not depend on the decisions or the ids can stay."""
         roomier = dataclasses.replace(needed, batch=self.spec.batch)
         new, old = (_layout(blueprint(self.agent, spec)) for spec in (roomier, self.spec))
-        return needed.arms != self.spec.arms or new != old
+        return (needed.arms, needed.dim) != (self.spec.arms, self.spec.dim) or new != old
 
     def _restore(self) -> None:
         """Skip ahead to the snapshot. One that is damaged or of another layout is passed over."""
@@ -115,8 +139,11 @@ class Learner:
         first, newest = self.ledger.time_of(0), self.ledger.time_of(until.decisions - 1)
         if first is not None and newest is not None:
             clocks, ticks = (after.clock, until.clock), partial(self.rules.ticks, first=first)
-            with self.ledger.events(after, until, self.spec.dim) as events:
-                for feedback, last in as_feedback(*events, clocks, newest, self.spec, ticks):
+            with self.ledger.events(after, until, self.spec.dim - self.flags.added) as stored:
+                played, arrived = map(self._with_flags, stored)
+                for feedback, last in as_feedback(
+                    played, arrived, clocks, newest, self.spec, ticks
+                ):
                     overflowed = self._feed(feedback, last)
                     taken += int(feedback.played.valid.sum()) - overflowed
                     if overflowed:
@@ -124,6 +151,18 @@ class Learner:
         self.round = until
         self._unsaved += time.perf_counter() - started
         return None
+
+    def _with_flags(self, stored: Stream) -> Stream:
+        dim, added = self.spec.dim, self.flags.added
+
+        def expanded(count: int) -> np.ndarray:
+            events = stored(count)
+            rows = rows_of(events["row"].tobytes(), len(events), dim - added)
+            events = events.astype(event_type(dim))
+            events["row"] = self.flags.expanded(rows).astype(FLOAT).view(packed_row(dim))[:, 0]
+            return events
+
+        return expanded if added else stored
 
     def _feed(self, feedback: Feedback, last: bool) -> int:
         """Gives the number of decisions that found no room."""
@@ -170,15 +209,6 @@ def _report(agent: Agent, info: Info) -> None:
     if info.imprecise:
         message = f"features are too large for {name} in float32: scale them"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-
-@cache
-def _release() -> str:
-    """Another release may mean something else by a state of the same shapes."""
-    try:
-        return importlib.metadata.version("jaxbandit")
-    except importlib.metadata.PackageNotFoundError:
-        return "source"
 
 
 def _key(seed: Array, number: Any) -> Array:

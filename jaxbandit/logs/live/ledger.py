@@ -1,36 +1,26 @@
-"""The tables of a live store. Events are the record, and the agent's state is only a shortcut."""
+"""What a live store records. Events are the record, and the agent's state is only a shortcut."""
 
 import enum
 import json
-from collections.abc import Iterable, Iterator
+import secrets
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbandit.core.settings import LARGEST_WHOLE
 from jaxbandit.logs.feedback import FLOAT, Stream, event_type, packed_row
+from jaxbandit.logs.live.rules import Rules
 from jaxbandit.logs.live.store import Store
 from jaxbandit.logs.times import MISSING
 
-# Times are millionths, as in `logs/times.py`. Features are little-endian float32.
-SCHEMA = """
-CREATE TABLE settings (json TEXT NOT NULL, agent BLOB NOT NULL);
-CREATE TABLE arms (
-    id INTEGER PRIMARY KEY, name TEXT NOT NULL, slot INTEGER NOT NULL, features BLOB NOT NULL,
-    retired INTEGER NOT NULL);
-CREATE TABLE decisions (
-    id INTEGER PRIMARY KEY, time INTEGER NOT NULL, arm INTEGER NOT NULL, propensity REAL,
-    features BLOB NOT NULL);
-CREATE TABLE conversions (
-    decision INTEGER PRIMARY KEY, time INTEGER NOT NULL, value REAL NOT NULL, round INTEGER);
-CREATE INDEX conversions_by_round ON conversions (round, time);
-CREATE TABLE late (decision INTEGER PRIMARY KEY, time INTEGER NOT NULL);
-CREATE TABLE rounds (
-    number INTEGER PRIMARY KEY, decisions INTEGER NOT NULL, clock INTEGER NOT NULL);
-CREATE TABLE snapshot (round INTEGER NOT NULL, maker TEXT NOT NULL, state BLOB NOT NULL)
-"""
+MOST_ID = 10**15  # a spreadsheet keeps 15 digits
 _ROWS_AT_ONCE = 65_536
+_TAG = "coalesce((SELECT tag FROM tags WHERE first <= d.id ORDER BY first DESC LIMIT 1), 0)"
+_ID = f"d.id + {LARGEST_WHOLE} * {_TAG}"
 
 
 class Outcome(enum.StrEnum):
@@ -60,15 +50,27 @@ class Round(NamedTuple):
 
 
 class Ledger(Store):
-    """Every method runs inside a transaction."""
+    """Every method runs inside a transaction.
+
+    A decision's id is its number and a tag. Each opening draws a new tag, so the ids that a lost or
+    copied store gave out name no other decision.
+    """
+
+    _own_tag: tuple[int, int] = (-1, -1)  # its first decision, and itself
 
     def begin(self, settings: dict[str, Any], agent: bytes) -> None:
-        self.lay_out(SCHEMA)
+        self.lay_out()
         self.sql.execute("INSERT INTO settings VALUES (?, ?)", (json.dumps(settings), agent))
 
     def settings(self) -> tuple[dict[str, Any], bytes]:
         text, agent = self.sql.execute("SELECT json, agent FROM settings").fetchone()
-        return json.loads(text), agent
+        settings = json.loads(text)
+        if self.version == 1:  # whose default was 0
+            settings["lag"] = settings["lag"] or None
+        return settings, agent
+
+    def set_settings(self, settings: dict[str, Any]) -> None:
+        self.sql.execute("UPDATE settings SET json = ?", (json.dumps(settings),))
 
     def set_agent(self, agent: bytes) -> None:
         self.sql.execute("UPDATE settings SET agent = ?", (agent,))
@@ -80,17 +82,95 @@ class Ledger(Store):
         self.sql.executemany("REPLACE INTO arms VALUES (?, ?, ?, ?, ?)", arms)
 
     def count(self) -> int:
-        """The decisions so far, and so the next id."""
+        """The decisions so far, and so the next number."""
         return self.sql.execute("SELECT coalesce(max(id) + 1, 0) FROM decisions").fetchone()[0]
 
-    def time_of(self, id: int) -> int | None:
-        row = self.one("SELECT time FROM decisions WHERE id = ?", id)
+    def time_of(self, number: int) -> int | None:
+        row = self.one("SELECT time FROM decisions WHERE id = ?", number)
         return None if row is None else row[0]
+
+    def latest_time(self) -> int | None:
+        return (self.one("SELECT time FROM decisions ORDER BY id DESC LIMIT 1") or [None])[0]
+
+    def first_after(self, time: int) -> int:
+        """The number of the first decision that is later."""
+        return bisect_right(range(self.count()), time, key=lambda n: self.time_of(n) or 0)
+
+    def restamp(self, first: int, time: int) -> None:
+        """Give the decisions from `first` on another time, and undo what was learned since."""
+        kept = "INSERT OR IGNORE INTO stamps SELECT id, time FROM decisions WHERE id >= ?"
+        self.sql.execute(kept, (first,))
+        self.sql.execute("UPDATE decisions SET time = ? WHERE id >= ?", (time, first))
+        self.sql.execute("DELETE FROM rounds WHERE decisions >= ?", (first,))
+        last = (self.round().number,)
+        self.sql.execute("UPDATE conversions SET round = NULL WHERE round > ?", last)
+        self.set_fact("undone", (self.fact("undone") or 0) + 1)
+        self.set_fact("heard", None)
+
+    def keep_stamps(self, numbers: np.ndarray, stamps: np.ndarray) -> None:
+        pairs = zip(numbers.tolist(), stamps.tolist(), strict=True)
+        self.sql.executemany("INSERT INTO stamps VALUES (?, ?)", pairs)
+
+    def restamped(self) -> int:
+        return self.sql.execute("SELECT count(*) FROM stamps").fetchone()[0]
+
+    def fact(self, name: str) -> int | None:
+        return (self.one("SELECT value FROM facts WHERE name = ?", name) or [None])[0]
+
+    def set_fact(self, name: str, value: int | None) -> None:
+        self.sql.execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
+
+    def next_ids(self, count: int) -> np.ndarray:
+        """For decisions that are about to be added."""
+        if not self.one("SELECT 1 FROM tags WHERE first = ? AND tag = ?", *self._own_tag):
+            self._own_tag = self.count(), new_tag()
+            self.sql.execute("REPLACE INTO tags VALUES (?, ?)", self._own_tag)
+        [tag] = self.sql.execute("SELECT tag FROM tags ORDER BY first DESC LIMIT 1").fetchone()
+        return tag * LARGEST_WHOLE + self.count() + np.arange(count)
+
+    def adopt_ids(self, ids: np.ndarray) -> None:
+        """Another store's, for the same decisions."""
+        tags = ids // LARGEST_WHOLE
+        firsts = np.flatnonzero(np.diff(tags, prepend=-1))
+        pairs = zip(firsts.tolist(), tags[firsts].tolist(), strict=True)
+        self.sql.executemany("REPLACE INTO tags VALUES (?, ?)", pairs)
+
+    def add_requests(self, names: Iterable[str], ids: np.ndarray) -> None:
+        pairs = zip(names, (ids % LARGEST_WHOLE).tolist(), strict=True)
+        self.sql.executemany("INSERT INTO requests VALUES (?, ?)", pairs)
+
+    def answers(self, names: Iterable[str]) -> list[tuple[int, int, float]]:
+        """For each of the caller's own ids, the decision's id, arm and propensity, or -1."""
+        query = f"""SELECT {_ID}, d.arm, d.propensity
+            FROM requests r JOIN decisions d ON d.id = r.decision WHERE r.id = ?"""
+        return [self.one(query, name) or (-1, -1, -1) for name in names]
+
+    def requests(self) -> dict[int, str]:
+        return dict(self.sql.execute("SELECT decision, id FROM requests"))
+
+    def text_features(self) -> dict[str, int]:
+        """The number of values that each has had."""
+        return dict(self.sql.execute("SELECT * FROM text_features"))
+
+    def texts(self, feature: str) -> list[str]:
+        query = "SELECT value FROM texts WHERE feature = ? ORDER BY number"
+        return [text for [text] in self.sql.execute(query, (feature,))]
+
+    def numbers_of(self, feature: str, texts: Sequence[str]) -> list[int]:
+        """A new text takes the next number."""
+        size, numbers = self.text_features().get(feature, 0), []
+        for text in texts:
+            query = "SELECT number FROM texts WHERE feature = ? AND value = ?"
+            if (found := self.one(query, feature, text)) is None:
+                found, size = (size,), size + 1
+                self.sql.execute("INSERT INTO texts VALUES (?, ?, ?)", (feature, text, *found))
+                self.sql.execute("REPLACE INTO text_features VALUES (?, ?)", (feature, size))
+            numbers.append(found[0])
+        return numbers
 
     def add_decisions(
         self, times: np.ndarray, arms: np.ndarray, propensities: np.ndarray, rows: np.ndarray
-    ) -> np.ndarray:
-        """Gives their ids."""
+    ) -> None:
         ids, rows = self.count() + np.arange(len(times)), np.ascontiguousarray(rows, FLOAT)
         for start in range(0, len(ids), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
@@ -100,32 +180,72 @@ class Ledger(Store):
                 "INSERT INTO decisions VALUES (?, ?, ?, ?, ?)",
                 zip(*numbers, features, strict=False),
             )
-        return ids
 
     def add_conversions(
-        self, ids: np.ndarray, times: np.ndarray, values: np.ndarray, window: int | None
+        self, ids: np.ndarray, times: np.ndarray, values: np.ndarray, rules: Rules, stamped: bool
     ) -> list[Outcome]:
-        """Of several for one decision the earliest counts, whatever their order here."""
+        """Of several for one decision the earliest counts, whatever their order here.
+
+        One that was not `stamped` has the system's time, which may be behind its decision's.
+        """
         outcomes = [Outcome.UNKNOWN] * len(ids)
         order = np.lexsort((times, ids))
         columns = (column.tolist() for column in (order, ids[order], times[order], values[order]))
         for place, id, time, value in zip(*columns, strict=True):
-            outcomes[place] = self._add_conversion(id, time, value, window)
+            outcomes[place] = self._add_conversion(id, time, value, rules, stamped)
+        for outcome in set(outcomes) - {Outcome.ACCEPTED}:
+            self.set_fact(outcome, (self.fact(outcome) or 0) + outcomes.count(outcome))
+        if (heard := self.fact("heard")) is not None:
+            accepted = np.array([outcome is Outcome.ACCEPTED for outcome in outcomes], bool)
+            behind = np.maximum(heard - times[accepted], 0)[:, None].tolist()
+            self.sql.executemany("INSERT INTO reports VALUES (NULL, ?)", behind)
         return outcomes
 
-    def _add_conversion(self, id: int, time: int, value: float, window: int | None) -> Outcome:
-        decided = self.time_of(id)
-        if decided is None:
+    def _add_conversion(
+        self, id: int, time: int, value: float, rules: Rules, stamped: bool
+    ) -> Outcome:
+        tag, number = divmod(id, LARGEST_WHOLE)
+        found = self.one(f"SELECT time, {_TAG} FROM decisions d WHERE id = ?", number)
+        if found is None or found[1] != tag:
             return Outcome.UNKNOWN
-        if time < decided:
-            return Outcome.BEFORE_ITS_DECISION
-        if self.one("SELECT 1 FROM conversions WHERE decision = ?", id):
+        if time < (decided := found[0]):
+            [stamp] = self.one("SELECT time FROM stamps WHERE decision = ?", number) or [decided]
+            if stamped and not rules.could_follow(time, min(stamp, decided)):
+                return Outcome.BEFORE_ITS_DECISION
+            time = decided
+        if self.one("SELECT 1 FROM conversions WHERE decision = ?", number):
             return Outcome.DUPLICATE
-        if window is not None and time - decided > window:
-            self.sql.execute("INSERT OR IGNORE INTO late VALUES (?, ?)", (id, time))
+        if rules.window is not None and time - decided > rules.window:
+            self.sql.execute("INSERT OR IGNORE INTO late VALUES (?, ?)", (number, time))
             return Outcome.LATE
-        self.sql.execute("INSERT INTO conversions VALUES (?, ?, ?, NULL)", (id, time, value))
+        self.sql.execute("INSERT INTO conversions VALUES (?, ?, ?, NULL)", (number, time, value))
         return Outcome.ACCEPTED
+
+    def outcomes(self) -> dict[str, int]:
+        [accepted] = self.sql.execute("SELECT count(*) FROM conversions").fetchone()
+        return {str(name): self.fact(name) or 0 for name in Outcome} | {"accepted": accepted}
+
+    def latest_conversions(self, now: int, count: int) -> list[int]:
+        """The times of those that came last and are not in the future, the latest first."""
+        waiting = "round IS NULL AND time <= ?1 ORDER BY time DESC"
+        learned = "round > 0 AND time <= ?1 ORDER BY round DESC, time DESC"
+        query = "SELECT time FROM conversions INDEXED BY conversions_by_round WHERE {} LIMIT ?2"
+        parts = (self.sql.execute(query.format(part), (now, count)) for part in (waiting, learned))
+        return sorted((time for part in parts for [time] in part), reverse=True)[:count]
+
+    def reports(self) -> int:
+        return self.sql.execute("SELECT coalesce(max(number), 0) FROM reports").fetchone()[0]
+
+    def reported_behind(self, numbers: np.ndarray) -> np.ndarray:
+        """How long each of these reports was from before the latest that the agent had met."""
+        query = "SELECT behind FROM reports WHERE number = ?"
+        return np.array([self.one(query, number) for number in numbers.tolist()])
+
+    def has_many_between(self, after: Round, until: Round, many: int) -> bool:
+        """Whether there are more than `many` decisions or conversions."""
+        query = "SELECT 1 FROM conversions WHERE round > ? AND round <= ? LIMIT 1 OFFSET ?"
+        played = until.decisions - after.decisions
+        return played > many or bool(self.one(query, after.number, until.number, many))
 
     def has_news(self, now: int) -> bool:
         """Whether a conversion is waiting for a round. One dated after `now` is not due yet."""
@@ -178,12 +298,17 @@ class Ledger(Store):
     def table(self, dim: int) -> np.ndarray:
         """Every decision and what has come of it, as a structured array."""
         rows = self.sql.execute(
-            """SELECT d.time, d.arm, d.propensity, coalesce(c.time, :none), c.value,
+            f"""SELECT {_ID}, d.time, d.arm, d.propensity, coalesce(c.time, :none), c.value,
                 coalesce(l.time, :none), d.features
             FROM decisions d LEFT JOIN conversions c ON c.decision = d.id
             LEFT JOIN late l ON l.decision = d.id ORDER BY d.id""",
             {"none": MISSING},
         )
-        names = ["start", "arm", "propensity", "converted", "value", "late", "features"]
-        formats = ["i8", "i4", "f8", "i8", "f8", "i8", packed_row(dim)]
+        names = ["id", "start", "arm", "propensity", "converted", "value", "late", "features"]
+        formats = ["i8", "i8", "i4", "f8", "i8", "f8", "i8", packed_row(dim)]
         return np.fromiter(rows, list(zip(names, formats, strict=True)), self.count())
+
+
+def new_tag() -> int:
+    """Not 0, which the decisions of format 1 have."""
+    return 1 + secrets.randbelow(MOST_ID // LARGEST_WHOLE - 1)

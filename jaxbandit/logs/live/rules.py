@@ -13,16 +13,16 @@ from jaxbandit.logs.times import (
     MILLION,
     MISSING,
     as_duration,
-    as_time,
     read_duration,
     read_times,
 )
 from jaxbandit.models.log import MOST_FEATURES
 
 MOST_BATCH = 2**20
-_LONGEST_LEAP = 183 * DAY * MILLION
+_MINUTE = 60 * MILLION
+_LATEST = 10**10 * MILLION  # in the year 2286
 _DURATIONS = ("window", "tick", "lag")
-_LOG_COLUMNS = ("id", "start", "arm", "propensity", "converted", "value", "late")
+_LOG_COLUMNS = ("id", "start", "arm", "propensity", "converted", "value", "late", "request_id")
 _ARM_FEATURE = "arm_feature_"
 
 
@@ -36,7 +36,7 @@ class Rules:
     dated: bool = True
     window: int | None = None
     tick: int = MILLION
-    lag: int = 0
+    lag: int | None = None  # learned, unless it is given
     batch: int = 1024
     seed: int = 0
 
@@ -62,7 +62,7 @@ class Rules:
     def confirm(self, given: dict[str, Any]) -> None:
         """That settings which were given again are the stored ones."""
         for name, value in given.items():
-            if value != (stored := getattr(self, name)):
+            if name != "lag" and value != (stored := getattr(self, name)):
                 if name == "dated":
                     name, stored = "times", "in dates" if stored else "in numbers"
                 elif name in _DURATIONS and stored is not None:
@@ -76,13 +76,13 @@ class Rules:
     def arm_columns(self) -> list[str]:
         return [f"{_ARM_FEATURE}{number}" for number in range(self.arm_dim)]
 
-    def spec(self, slots: int, arm_ids: int, decisions: int) -> Spec:
+    def spec(self, slots: int, arm_ids: int, decisions: int, flags: int = 0) -> Spec:
         """With room to spare, so that it seldom changes."""
         arms = _power_of_two(max(slots, 8))
         return Spec(
             arms=arms,
             arm_dim=self.arm_dim,
-            shared_dim=len(self.features),
+            shared_dim=len(self.features) + flags,
             batch=self.batch,
             capacity=_power_of_two(max(decisions, 1024)),
             window=None if self.window is None else -(-self.window // self.tick),
@@ -90,14 +90,26 @@ class Rules:
             arm_ids=_power_of_two(max(arm_ids, 2 * arms)),
         )
 
-    def now(self, latest: int | None) -> int:
-        """The system's time, unless that has been set back to before the latest decision."""
+    @property
+    def moment(self) -> int:
+        """Workers' clocks may be less than this far apart."""
+        return max(self.tick, 5 * _MINUTE if self.dated else (self.window or 0) // 1000)
+
+    def could_follow(self, stamp: int, time: int) -> bool:
+        """Whether a stamp may stand for that time: a moment out, or cut to its hour or its day.
+
+        Every zone's midnight is on a quarter of an hour.
+        """
+        is_round = self.dated and stamp % (15 * _MINUTE) == 0
+        return time - stamp < max(self.moment, is_round * DAY * MILLION)
+
+    def now(self) -> int:
         if not self.dated:
             raise SettingError(
                 "give the time as a number, as this store's window or tick is. "
                 "A store that follows the system's clock has durations like '30d'."
             )
-        return max(time.time_ns() // 1000, latest or 0)
+        return time.time_ns() // 1000
 
     def times(self, name: str, values: Any, *, optional: bool = False) -> np.ndarray:
         """In a store of dates, a number is Unix time in seconds."""
@@ -107,6 +119,10 @@ class Rules:
                 f"{name} must be a number, as this store's window or tick is. "
                 "A store of dates has durations like '30d'."
             )
+        if self.dated and not dated and len(beyond := micros[micros > _LATEST]):
+            raise SettingError(
+                f"{name} must be in seconds, and {beyond[0] // MILLION} looks like milliseconds"
+            )
         if not optional and (missing := np.count_nonzero(micros == MISSING)):
             raise SettingError(f"{name} is missing in {missing:,} of {len(micros):,} rows")
         return micros
@@ -114,15 +130,6 @@ class Rules:
     def ticks(self, micros: Any, first: int) -> Any:
         """The agent's time, which is 0 at the `first` decision."""
         return micros // self.tick - first // self.tick
-
-    def check_leap(self, ordered: np.ndarray) -> None:
-        """A mistyped year would bar all later decisions, since they must be in order of time."""
-        reached = np.maximum(ordered[:-1], time.time_ns() // 1000)
-        if self.dated and len(leaps := ordered[1:][ordered[1:] - reached > _LONGEST_LEAP]):
-            raise SettingError(
-                f"{as_time(leaps[0], self.dated)} is over half a year after both the present and "
-                "the decision before it"
-            )
 
     def check_span(self, name: str, micros: np.ndarray, first: int) -> None:
         if len(micros) and self.ticks(int(micros.max()), first) >= LARGEST_WHOLE:

@@ -4,17 +4,22 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
-from jaxbandit.core.settings import RunError, SettingError, check_version
+import filelock
 
-VERSION = 1
+from jaxbandit.core.settings import RunError, SettingError, check_version
+from jaxbandit.logs.live.schema import ADDED_BY_FORMAT, VERSION
+
 PATIENCE = 30.0  # seconds to wait for another writer
 _APPLICATION = int.from_bytes(b"jxbd")
 _PAGE = 4096
 _NAP = 0.002
+_OPEN: weakref.WeakSet["Store"] = weakref.WeakSet()
+_NO_OPENING, _FORKING = threading.Lock(), ExitStack()
 
 
 class Store:
@@ -25,11 +30,10 @@ class Store:
         if not create and not self.path.exists():
             raise SettingError(f"there is no store at {path}. To make one, name its arms.")
         self._refuse_a_torn_page()
-        self.lock, self._process, self._closed = threading.RLock(), os.getpid(), False
-        with self._plain_errors():
-            self.sql = sqlite3.connect(
-                self.path, timeout=PATIENCE, isolation_level=None, check_same_thread=False
-            )
+        self.lock, self._closed = threading.RLock(), False
+        self._connections, self._connected = 0, False
+        with _NO_OPENING:
+            _OPEN.add(self)
         try:
             self._prepare(create)
         except BaseException:
@@ -39,12 +43,12 @@ class Store:
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
         """All of it happens, or none. Reading sees one moment, and holds up no writer."""
-        if self._process != os.getpid():
-            raise RunError(f"{self.path} was opened before a fork: open it in each process")
         with self.lock, self._plain_errors():
             if self._closed:
                 raise RunError(f"{self.path} has been closed")
-            with self.sql:
+            if not self._connected:
+                self._connect("rw")
+            with self._turn.acquire(PATIENCE, _NAP) if write else nullcontext(), self.sql:
                 self._in_turn("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield
 
@@ -55,33 +59,58 @@ class Store:
     def is_blank(self) -> bool:
         return self.one("SELECT 1 FROM sqlite_master") is None
 
-    def lay_out(self, schema: str) -> None:
-        for statement in schema.split(";"):  # executescript would commit
-            self.sql.execute(statement)
-        self.sql.execute(f"PRAGMA application_id = {_APPLICATION}")
-        self.sql.execute(f"PRAGMA user_version = {VERSION}")
+    @property
+    def version(self) -> int:
+        return self._pragma("user_version")
 
-    def revision(self) -> int:
-        """A number that changes when another connection has written."""
-        return self._pragma("data_version")
+    def lay_out(self, *, to_read_only: bool = False) -> None:
+        """Add the tables that this file's format lacks: for good, or for this connection alone."""
+        for version in range(self.version + 1, VERSION + 1):
+            for statement in ADDED_BY_FORMAT[version].split(";"):  # executescript would commit
+                self.sql.execute(statement.replace("TABLE", "TEMP TABLE", to_read_only))
+        if not to_read_only:
+            self.sql.execute(f"PRAGMA application_id = {_APPLICATION}")
+            self.sql.execute(f"PRAGMA user_version = {VERSION}")
+
+    def revision(self) -> tuple[int, int]:
+        """It changes when another connection has written."""
+        return self._connections, self._pragma("data_version")
 
     def close(self) -> None:
         with self.lock:
             self._closed = True
+            self._disconnect()
+
+    def _connect(self, mode: str) -> None:
+        self.sql = sqlite3.connect(
+            f"{self.path.as_uri()}?mode={mode}",
+            timeout=PATIENCE,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
+        )
+        self._connections, self._connected = self._connections + 1, True
+        # Before 3.51.3, SQLite can corrupt a file that is checkpointed while another commits.
+        self._turn = filelock.FileLock(f"{self.path.resolve()}-lock", thread_local=False)
+        self.sql.execute("PRAGMA trusted_schema = OFF")
+        self.sql.execute("PRAGMA synchronous = FULL")
+        self.sql.execute("PRAGMA fullfsync = ON")  # on macOS, fsync stops at the drive's cache
+
+    def _disconnect(self) -> None:
+        if self._connected:
+            self._connected = False
             self.sql.close()
 
     def _prepare(self, create: bool) -> None:
-        with self.transaction(write=False):
-            if self.is_blank and not create:
-                raise SettingError(f"{self.path} is empty. To make a store there, name its arms.")
-            if not self.is_blank and self._pragma("application_id") != _APPLICATION:
-                raise SettingError(f"{self.path} is a database, but no jaxbandit store")
-            check_version(self.path, self._pragma("user_version"), VERSION)
-        with self._plain_errors():
-            self.sql.execute("PRAGMA trusted_schema = OFF")
+        with self.lock, self._plain_errors():
+            self._connect("rwc" if create else "rw")
+            with self.transaction(write=False):
+                if self.is_blank and not create:
+                    raise SettingError(f"{self.path} is empty. To make a store, name its arms.")
+                if not self.is_blank and self._pragma("application_id") != _APPLICATION:
+                    raise SettingError(f"{self.path} is a database, but no jaxbandit store")
+                check_version(self.path, self.version, VERSION)
             self.sql.execute(f"PRAGMA page_size = {_PAGE}")
-            self.sql.execute("PRAGMA synchronous = FULL")
-            self.sql.execute("PRAGMA fullfsync = ON")  # on macOS, fsync stops at the drive's cache
             self._in_turn("PRAGMA journal_mode = WAL")
 
     def _in_turn(self, statement: str) -> None:
@@ -117,8 +146,8 @@ class Store:
     def _plain_errors(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.Error as error:
-            code = _code(error)
+        except (sqlite3.Error, filelock.Timeout) as error:
+            code = sqlite3.SQLITE_BUSY if isinstance(error, filelock.Timeout) else _code(error)
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise self._damaged(error) from None
             if code == sqlite3.SQLITE_CANTOPEN:
@@ -132,3 +161,17 @@ class Store:
 
 def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _before_a_fork() -> None:
+    """A child that inherits a connection loses its locks on the file, even on new connections."""
+    _FORKING.enter_context(_NO_OPENING)
+    for store in list(_OPEN):
+        _FORKING.enter_context(store.lock)
+        store._disconnect()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_a_fork, after_in_parent=_FORKING.close, after_in_child=_FORKING.close
+    )

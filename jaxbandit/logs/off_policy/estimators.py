@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-NEVER = np.iinfo(np.int64).max
+from jaxbandit.models.fitting import FEW
+
 _QUANTILES = 64
 _FOLDS = 5
 _PRIOR_CONVERSIONS = 5.0  # the pull of an arm's model to the pooled one, and of that to a constant
@@ -22,14 +23,14 @@ class Trial(NamedTuple):
     """A log, oldest row first, and a policy."""
 
     age: np.ndarray
-    delay: np.ndarray  # NEVER if pending
+    delay: np.ndarray  # infinite if pending
     arm: np.ndarray
     propensity: np.ndarray
     policy: np.ndarray  # [rows or 1, arms]
     features: np.ndarray  # [rows, dim]
 
 
-def estimates(trial: Trial, horizon: int, level: float) -> list[dict[str, Any]]:
+def estimates(trial: Trial, horizon: float, level: float) -> list[dict[str, Any]]:
     """With weight w, outcome y = converted / G(delay), its exposure c, and a model m:
 
     IPS is mean(w y), the self-normalised form is sum(w y) / sum(w c), and the doubly robust one is
@@ -78,6 +79,7 @@ def estimates(trial: Trial, horizon: int, level: float) -> list[dict[str, Any]]:
                 "rows": rows,
                 "effective_rows": weight.sum() ** 2 / ((weight**2).sum() or 1.0),
                 "overlap": weight.mean(),
+                "poorly_determined": bool(gains.sum() ** 2 < FEW * ((gains**2).sum() or 1.0)),
             }
         )
     return results
@@ -98,10 +100,10 @@ class _OldEnough:
         return 1 / np.where(shares > 0, shares, np.inf)
 
 
-def _typical_delays(delays: np.ndarray, weights: np.ndarray, horizon: int) -> np.ndarray:
+def _typical_delays(delays: np.ndarray, weights: np.ndarray, horizon: float) -> np.ndarray:
     levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     if not weights.any():
-        return (levels * horizon).astype(np.int64)
+        return levels * horizon
     return np.quantile(delays, levels, weights=weights, method="inverted_cdf")
 
 
@@ -113,8 +115,8 @@ def _model(trial: Trial, converted: np.ndarray, due: np.ndarray) -> tuple[np.nda
     rows = len(due)
     x = trial.features - trial.features.mean(axis=0, dtype=float)
     x = np.hstack([np.ones((rows, 1)), x / np.where(x.any(axis=0), x.std(axis=0), 1)])
-    # At random, since a log may come in any pattern.
-    fold = np.random.default_rng(0).integers(_FOLDS, size=rows)
+    # At random, since a log may come in any pattern, and not by a seed that may have made the log.
+    fold = np.random.default_rng(list(b"folds")).integers(_FOLDS, size=rows)
     ridge = _PRIOR_CONVERSIONS * (due.sum() + 1) / (converted.sum() + 1) * np.eye(x.shape[1])
 
     def fitted(members: np.ndarray, prior: np.ndarray, pull: np.ndarray) -> np.ndarray:

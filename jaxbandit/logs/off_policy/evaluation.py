@@ -1,7 +1,6 @@
 """What another policy would have converted, from a log whose conversions are still coming in."""
 
 import reprlib
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,16 +9,17 @@ import pandas as pd
 
 from jaxbandit.core.settings import SettingError, check_real
 from jaxbandit.logs import columns
-from jaxbandit.logs.live.agent import Live
-from jaxbandit.logs.off_policy.estimators import NEVER, Trial, estimates
-from jaxbandit.logs.reading.conversion_log import ConversionLog
-from jaxbandit.logs.times import MISSING, as_duration, as_time, read_duration, read_times
+from jaxbandit.logs.off_policy.estimators import Trial, estimates
+from jaxbandit.logs.reading import reader
+from jaxbandit.logs.reading.conversion_log import ConversionLog, rounding
+from jaxbandit.logs.reading.files import Source
 
 MOST_CELLS = 200_000_000  # rows x arms, for a policy that differs between rows
+_MOST_VALUES = 30  # of a text feature
 
 
 def evaluate(
-    log: pd.DataFrame | ConversionLog | Live,
+    log: ConversionLog | Source,
     policy: Any,
     *,
     within: Any = None,
@@ -30,104 +30,99 @@ def evaluate(
     converted: str = "converted",
     arm: str = "arm",
     propensity: str = "propensity",
+    **how: Any,
 ) -> pd.DataFrame:
     """A policy's rate of conversion `within` a horizon, by IPS, self-normalised and doubly robust.
 
+    `log` is anything that `read` takes, with its other arguments, or a log that it has read.
     `policy` is an arm, a mapping from arms to shares, a series with each row's arm, or a frame with
     each row's probabilities and a column for each arm. `features` are columns for the doubly robust
-    estimate's model. Nothing after `as_of` is used. With `start=None` the log has no delays, and
-    `converted` is 0 or 1.
+    estimate's model. With `start=None` the log has no delays, and `converted` is 0 or 1.
     """
-    level = check_real("level", level, above=0, below=1)
-    if isinstance(log, ConversionLog) and propensity not in log.features:
-        raise SettingError(f"the log lacks its propensities: read it with features={propensity!r}")
-    if isinstance(log, ConversionLog) and log.as_of is not None:
-        as_of = log.clock.as_time(log.as_of) if as_of is None else as_of
-        if within is None:
-            within = log.within if log.clock.unit is None else f"{log.within * log.clock.unit}s"
-    log = log.log() if isinstance(log, Live) else columns.as_frame(log)
-    live = log.attrs.get("live", {})
-    if live.get("rewards", "conversions") != "conversions":
-        raise SettingError(f"only conversions can be evaluated, and this log has {live['rewards']}")
-    chances = columns.read_propensities(columns.column_of(log, propensity))
-    starts, ends, dated = _read_spans(log, start, converted)
-    now = _now(as_of, starts, ends, dated, live.get("lag", 0))
-    age, delay = now - starts, np.where((ends != MISSING) & (ends <= now), ends - starts, NEVER)
+    level, features = check_real("level", level, above=0, below=1), reader.listed(features)
+    index = log.index if isinstance(log, pd.DataFrame) else None
+    if isinstance(log, ConversionLog):
+        log = _revised(reader.as_log(log, **how), as_of, within)
+        if propensity not in log.features:
+            raise SettingError(
+                f"the log lacks its propensities: read it with carry=[{propensity!r}]"
+            )
+    else:
+        source = log if index is None else log.reset_index(drop=True)
+        outcome = reader.default_columns(how, start=start, converted=converted)
+        outcome = {"event": converted} if start is None else outcome
+        named: dict[str, Any] = {"by": arm, "features": features, "carry": [propensity]}
+        log = reader.read(source, as_of=as_of, within=within, **named | outcome | how)
+    log = log.of_conversions().expanded()
 
-    used = age >= 0
-    if live:  # the log that a store started from may have had no propensities
-        used &= ~np.isnan(chances)
+    chances = columns.read_propensities(columns.column_of(log.features, propensity))
+    # The log that a store started from may have had no propensities.
+    used = ~np.isnan(chances) | (log.origin is None)
     if missing := np.count_nonzero(used & np.isnan(chances)):
-        raise SettingError(f"{propensity!r} is missing in {missing:,} of {len(log):,} rows")
+        raise SettingError(f"{propensity!r} is missing in {missing:,} of {len(used):,} rows")
     if used.sum() < 2:
         raise SettingError(
             f"the log has {used.sum()} decisions to go by, and at least 2 are needed"
         )
+    age = np.zeros(len(used)) if start is None else log.ages() + rounding(log.as_of or 0)
     order = np.flatnonzero(used)[np.argsort(-age[used], kind="stable")]
-    arms, names = columns.read_arm_column(columns.column_of(log, arm).iloc[order])
-    names_of_features = [features] if isinstance(features, str) else list(features)
+    rows = log.rows.iloc[order]
+    arms, names = columns.read_arm_column(rows["group"])
     trial = Trial(
         age=age[order],
-        delay=delay[order],
+        delay=np.where(rows["converted"], rows["time"], np.inf),
         arm=arms,
         propensity=chances[order],
-        policy=_read_policy(policy, log.index, order, names),
-        features=columns.feature_columns(log, names_of_features, (len(log),))[order],
+        policy=_read_policy(policy, index, rows.index, names),
+        features=_design(log, features)[order],
     )
-    horizon = 0 if start is None else _horizon(within, trial, live.get("window"), dated, names)
+    horizon = 0 if start is None else _horizon(log, within is not None, trial, names)
     result = pd.DataFrame(estimates(trial, horizon, level)).set_index("estimator")
+    result["left_out"] = len(log.rejected)
     if start is None:
         return result
-    return result.assign(within=as_duration(horizon, dated), as_of=as_time(now, dated))
+    span = pd.Timedelta(seconds=horizon * log.clock.unit) if log.clock.unit else horizon
+    return result.assign(within=span, as_of=log.clock.as_time(np.float64(log.as_of)))
 
 
-def _read_spans(
-    log: pd.DataFrame, start: str | None, converted: str
-) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Each row's two times, and whether they are dates."""
-    outcome = columns.column_of(log, converted)
-    if start is None:
-        if not outcome.isin([0, 1, False, True]).all():
-            raise SettingError(f"without a start, {converted!r} must be 0 or 1")
-        return np.zeros(len(log), np.int64), np.where(outcome.to_numpy(bool), 0, MISSING), False
-
-    starts, dated = read_times(start, columns.column_of(log, start))
-    if missing := np.count_nonzero(starts == MISSING):
-        raise SettingError(f"{start!r} is missing in {missing:,} of {len(log):,} rows")
-    ends = read_times(converted, outcome)
-    seen, advice = ends.micros != MISSING, "For a log of 0 and 1 without delays, pass start=None."
-    if ends.dated != dated and seen.any():
-        raise SettingError(f"{start!r} and {converted!r} must both be dates or numbers. {advice}")
-    if len(early := log.index[seen & (ends.micros < starts)]):
-        raise SettingError(
-            f"{len(early):,} rows convert before their start: {reprlib.repr(list(early[:7]))}. "
-            + advice * bool(outcome.isin([0, 1]).all())
-        )
-    return starts, ends.micros, dated
+def _revised(log: ConversionLog, as_of: Any, within: Any) -> ConversionLog:
+    """A log that has been read, at an earlier time or with another horizon."""
+    if as_of is not None and log.as_of is not None:
+        log = log.at(min(log.clock.moment("`as_of`", as_of), log.as_of))
+    return log if within is None else log.limited_to(log.clock.duration("`within`", within))
 
 
-def _now(as_of: Any, starts: np.ndarray, ends: np.ndarray, dated: bool, lag: int) -> int:
-    """By default the log's latest time, less the lag. A date in the future would age every row."""
-    if as_of is None:
-        past = ends[ends <= time.time_ns() // 1000] if dated else ends
-        return int(np.append(starts, past).max(initial=MISSING + lag)) - lag
-    given = read_times("as_of", as_of)
-    if np.ndim(as_of) or given.dated != dated or given.micros[0] == MISSING:
-        raise SettingError(f"as_of must be one {'date' if dated else 'number'}, not {as_of!r}")
-    return int(given.micros[0])
+def _design(log: ConversionLog, features: list[str]) -> np.ndarray:
+    """Numbers as they are, and a flag for each of a category's commonest values."""
+    parts = [np.zeros((len(log.rows), 0), np.float32)]
+    for name in features:
+        column = columns.column_of(log.features, name)
+        if column.dtype.kind == "f":
+            parts.append(columns.read_features(f"feature {name!r}", column)[:, None])
+        else:
+            common = column.value_counts().index[:_MOST_VALUES]
+            parts.append(column.cat.codes.to_numpy()[:, None] == common.codes)
+    return np.hstack(parts, dtype=np.float32)
 
 
-def _read_policy(policy: Any, index: pd.Index, order: np.ndarray, names: list[str]) -> np.ndarray:
-    """[rows, arms] probabilities, or [1, arms] if all rows have the same."""
-    by_row = isinstance(policy, pd.DataFrame) or (
-        isinstance(policy, pd.Series) and policy.index.equals(index)
-    )
-    if by_row:
-        if not policy.index.equals(index):
+def _read_policy(
+    policy: Any, index: pd.Index | None, used: pd.Index, names: list[str]
+) -> np.ndarray:
+    """[rows, arms] probabilities, or [1, arms] if all rows have the same.
+
+    The rows that are `used` are places in a data frame's `index`, or else the log's own labels.
+    """
+    labelled = isinstance(policy, pd.DataFrame | pd.Series)
+    if index is None:
+        fits = labelled and policy.index.is_unique and used.isin(policy.index).all()
+    else:
+        fits = labelled and policy.index.equals(index)
+    if fits or isinstance(policy, pd.DataFrame):
+        if not fits:
             raise SettingError("a policy's frame must have the same index as the log")
-        if len(order) * len(names) > MOST_CELLS:
+        if len(used) * len(names) > MOST_CELLS:
             raise SettingError(f"a policy by row takes up to {MOST_CELLS:,} rows x arms")
-        rows = policy.iloc[order]
+        rows = policy.loc[used] if index is None else policy.iloc[used]
         table = rows if isinstance(rows, pd.DataFrame) else pd.get_dummies(rows)
     else:
         shares = dict(policy) if isinstance(policy, Mapping | pd.Series) else {str(policy): 1}
@@ -150,23 +145,13 @@ def _read_policy(policy: Any, index: pd.Index, order: np.ndarray, names: list[st
     return table.reindex(columns=names, fill_value=0).to_numpy(float) / totals[:, None]
 
 
-def _horizon(within: Any, trial: Trial, window: int | None, dated: bool, names: list[str]) -> int:
-    """By default the window or the longest delay, but no more than the policy's rows have aged."""
+def _horizon(log: ConversionLog, given: bool, trial: Trial, names: list[str]) -> float:
+    """The log's, but no more than the policy's rows have aged."""
     plays = np.flatnonzero(trial.policy.any(axis=0))
     oldest = trial.age[(trial.policy[:, plays] > 0).argmax(axis=0)]
-    if within is None:
-        seen = trial.delay[trial.delay != NEVER]
-        longest = window if window is not None else seen.max() if len(seen) else NEVER
-        return int(min(longest, trial.age.mean(), oldest.min()))
-    horizon, has_unit = read_duration("within", within)
-    if horizon and has_unit != dated:
-        wanted = "a duration like '7d'" if dated else "a number"
-        raise SettingError(f"within must be {wanted}, to go with the log's times")
-    if window is not None and horizon > window:
-        raise SettingError(f"within must be at most the window, {as_duration(window, dated)}")
-    if horizon > oldest.min():
+    if given and log.within > oldest.min():
         raise SettingError(
-            f"within must be at most {as_duration(int(oldest.min()), dated)}: no older row is one "
-            f"where the policy would play {names[plays[oldest.argmin()]]!r}"
+            f"`within` must be at most {log.clock.spell_duration(oldest.min())}: no older row is "
+            f"one where the policy would play {names[plays[oldest.argmin()]]!r}"
         )
-    return horizon
+    return float(min(log.within, oldest.min()))

@@ -12,6 +12,7 @@ from jaxbandit.logs.reading.sheet import Sheet, Spelling
 from jaxbandit.logs.times import DAY, read_length
 
 _SHOWN = {"days": DAY, "hours": 3600, "minutes": 60, "seconds": 1}
+_TWENTY_YEARS = 20 * 365 * DAY
 
 
 class Clock(NamedTuple):
@@ -28,7 +29,7 @@ class Clock(NamedTuple):
         if self.unit is None:
             raise SettingError(
                 f"the log's times are numbers, so {option} must be one, not {value!r}. "
-                "If they are Unix times, give their --unit, such as s or ms"
+                "If they are Unix times, give their `unit`, such as s or ms"
             )
         cell = pd.DataFrame({"time": [str(value)]})
         sheet = Sheet(cell, Wanted(["time"]), Spelling(date_order=self.order))
@@ -39,6 +40,17 @@ class Clock(NamedTuple):
                 f"{option} must be like 2026-05-31 or 2026-05-31T18:00, not {value!r}"
             )
         return float(seconds / self.unit)
+
+    def check_covers(self, option: str, given: Any, start: np.ndarray) -> None:
+        """A date means nothing beside numbers that count from another day than 1 January 1970."""
+        if self.dates or self.unit is None or pd.notna(pd.to_numeric(str(given), errors="coerce")):
+            return
+        if abs(self.moment(option, given) - (first := start.min())) * self.unit > _TWENTY_YEARS:
+            raise SettingError(
+                f"{option} is a date, but as Unix time the log's first start, {first:.15g}, is in "
+                f"{self.as_time(first).year}. If it counts from another day, as Excel's numbers "
+                f"do, give {option} as such a number"
+            )
 
     def duration(self, option: str, value: Any) -> float:
         """The length that a user gave: 90d, 12h, a timedelta, or a number for numeric times."""
@@ -51,7 +63,7 @@ class Clock(NamedTuple):
         if self.unit is None:
             raise SettingError(
                 f"the log's times are numbers, so give {option} as a number of the same unit, "
-                f"not {value!r}. Or say what they count with --unit, such as s or d"
+                f"not {value!r}. Or say what they count with `unit`, such as s or d"
             )
         return length / self.unit
 

@@ -1,17 +1,27 @@
 """A checked log, as it stood at one time."""
 
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
 from jaxbandit.logs.reading.clock import Clock
-from jaxbandit.logs.times import DAY
+from jaxbandit.logs.reading.files import MOST_ROWS
 
 _NAMED = 3  # rows for each fault, in a summary
 _SLACK = 0.05  # of the horizon, and of the rows
-_RECENT = 100  # events, whose pace shows whether a silence is the log's end
+
+
+class Origin(NamedTuple):
+    """What a live store says of its own log. Durations are in millionths."""
+
+    window: int | None = None
+    lag: int = 0
+    rewards: str = "conversions"
+    categorical: tuple[str, ...] = ()
+    arms: tuple[str, ...] | None = None  # on offer
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,7 +31,7 @@ class ConversionLog:
     All times are floats in the unit of `clock`: Unix seconds for dates, or the file's own numbers.
     `rows` is indexed by the file's row numbers, or like the data frame, and has these columns:
 
-    - `start`, and `id` if the log has one
+    - `start`, and `id` and `weight` if the log has them
     - `converted`: whether it has converted with a delay of at most `within`
     - `late`: whether it has converted, but after that
     - `time`: the delay if it has converted, late or not, and otherwise its age
@@ -36,6 +46,40 @@ class ConversionLog:
     rejected: pd.DataFrame  # file, row, id, reason, cells
     later_rows: int = 0  # that started after `as_of`
     later_conversions: int = 0  # of `rows`, which came after `as_of`
+    silence: tuple[float, float] | None = None  # a span in which conversions were due, but absent
+    whole: "ConversionLog | None" = None  # with the rows whose conversions are yet to be reported
+    origin: Origin | None = None
+
+    @property
+    def weight(self) -> np.ndarray:
+        """The decisions that each row stands for."""
+        if "weight" in self.rows:
+            return self.rows["weight"].to_numpy()
+        return np.broadcast_to(np.int64(1), len(self.rows))
+
+    def count(self, chosen: Any = True) -> int:
+        """The decisions in these rows."""
+        return int(self.weight.sum(where=np.asarray(chosen)))
+
+    def expanded(self) -> "ConversionLog":
+        """With a row for each decision."""
+        if "weight" not in self.rows:
+            return self
+        if self.count() > MOST_ROWS:
+            raise SettingError(
+                f"the weights add up to {self.count():,}, and only fit takes over {MOST_ROWS:,}"
+            )
+        rows = np.repeat(np.arange(len(self.rows)), self.weight)
+        each = self.rows.drop(columns="weight").iloc[rows]
+        return replace(self, rows=each, features=self.features.iloc[rows])
+
+    def of_conversions(self) -> "ConversionLog":
+        """The log, unless it is of a store with another kind of reward."""
+        if self.origin and self.origin.rewards != "conversions":
+            raise SettingError(
+                f"only conversions have rates, and this store has {self.origin.rewards} rewards"
+            )
+        return self
 
     @property
     def pending(self) -> np.ndarray:
@@ -65,8 +109,10 @@ class ConversionLog:
             rows=rows,
             features=features,
             as_of=as_of,
-            later_rows=self.later_rows + int((~started).sum()),
-            later_conversions=int(later.sum()),
+            later_rows=self.later_rows + self.count(~started),
+            later_conversions=int(self.weight[started][later].sum()),
+            silence=None,
+            whole=None,
         )
 
     def limited_to(self, within: float) -> "ConversionLog":
@@ -81,7 +127,7 @@ class ConversionLog:
     def ages(self) -> np.ndarray:
         """Each row's age, for an agent, which takes every row to have been watched until now."""
         if self.as_of is None:
-            raise SettingError("this needs --start: durations alone do not say when rows began")
+            raise SettingError("this needs `start`: durations alone do not say when rows began")
         ages = self.as_of - self.rows["start"].to_numpy()
         lost = self.pending & (ages - self.rows["time"].to_numpy() > _SLACK * self.within)
         if lost.mean() > _SLACK:
@@ -93,7 +139,10 @@ class ConversionLog:
 
     def frame(self) -> pd.DataFrame:
         """`start`, `converted` (a time, late or not), `arm`, `id` if there is one, and features."""
-        self.ages()
+        if self.whole is not None or "weight" in self.rows:
+            return (self.whole or self).expanded().frame()
+        if self.as_of is not None or self.origin is None:
+            self.ages()
         rows, start = self.rows, self.rows["start"].to_numpy()
         end = np.where(rows["converted"] | rows["late"], start + rows["time"].to_numpy(), np.nan)
         times = {"start": self.clock.as_time(start), "converted": self.clock.as_time(end)}
@@ -102,25 +151,28 @@ class ConversionLog:
     def facts(self) -> dict:
         """What every report on this log states, ready for JSON."""
         return {
-            "rows": len(self.rows),
-            "conversions": int(self.rows["converted"].sum()),
+            "rows": self.count(),
+            "conversions": self.count(self.rows["converted"]),
             "as_of": self.clock.for_json(self.as_of),
             "within": self.within,
             "unit_seconds": self.clock.unit,
-            "late_conversions": int(self.rows["late"].sum()),
+            "late_conversions": self.count(self.rows["late"]),
             "later_rows": self.later_rows,
             "later_conversions": self.later_conversions,
+            "silence": self.silence and list(map(self.clock.for_json, self.silence)),
             "rejected_rows": len(self.rejected),
         }
 
     def __repr__(self) -> str:
         facts, within = self.facts(), self.clock.spell_duration(self.within)
         when = "" if self.as_of is None else f"As of {self.clock.spell_moment(self.as_of)}: "
-        rows, conversions = (
-            counted(len(self.rows), "row"),
-            counted(facts["conversions"], "conversion"),
-        )
+        rows = counted(facts["rows"], "row")
+        conversions = counted(facts["conversions"], "conversion")
         lines = [f"{when}{rows}, with {conversions} within {within}."]
+        if self.silence:
+            first, last = map(self.clock.spell_moment, self.silence)
+            taken = "not yet reported" if self.silence[0] == self.as_of else "none, as asked"
+            lines.append(f"Conversions from {first} to {last} are absent, and taken as {taken}.")
         if late := facts["late_conversions"]:
             lines.append(f"Too late to count: {counted(late, 'conversion')}.")
         if self.later_rows or self.later_conversions:
@@ -142,34 +194,3 @@ def counted(count: int, noun: str) -> str:
 def rounding(time: float) -> float:
     """How far float64 may move a difference of times near this one."""
     return 4 * float(np.spacing(abs(time)))
-
-
-def evident_end(times: np.ndarray) -> float:
-    """The log's last time, but not that of a few strays after a long silence.
-
-    One mistyped year would make every row look old, and so undo the whole correction. An as-of time
-    that is too early only leaves some events unused.
-    """
-    earlier = times[times < times.max()]
-    if len(earlier) >= _RECENT and 0 < 3 * np.ptp(earlier) < times.max() - earlier.max():
-        times = earlier  # many rows may share one far date that stands for "never"
-    strays = min(len(times) - _RECENT, max(3, len(times) // 200))
-    if strays < 1:
-        return float(times.max())
-    last = np.sort(np.partition(times, -strays - _RECENT)[-strays - _RECENT :])
-    before = last[_RECENT - 1 : -1]
-    span = before[0] - np.quantile(times, 0.01)
-    silent = last[_RECENT:] - before > np.maximum(before - last[:strays], span / 10)
-    return float(before[silent.argmax()] if span > 0 and silent.any() else last[-1])
-
-
-def evident_horizon(log: ConversionLog) -> float:
-    """The longest delay seen, but at most the waiting rows' mean age, which many have reached."""
-    time, converted = log.rows["time"], log.rows["converted"]
-    longest, reached = (
-        t if t > 0 else np.inf for t in (time[converted].max(), time[~converted].mean())
-    )
-    if log.clock.dates and reached >= 2 * DAY and longest >= DAY:
-        longest, reached = np.ceil(longest / DAY) * DAY, np.floor(reached / DAY) * DAY
-    horizon = min(longest, reached)
-    return float(horizon) if horizon < np.inf else DAY if log.clock.dates else 1.0

@@ -1,13 +1,16 @@
-"""Loads chosen columns of a file or a data frame into DuckDB, as text."""
+"""Loads chosen columns of a file or a data frame into DuckDB."""
 
 import csv
 import glob
 import gzip
+import io
+import json
 import re
 import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import date
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,14 +18,15 @@ from typing import Any, NamedTuple
 import duckdb
 import numpy as np
 import pandas as pd
+from python_calamine import CalamineError
 
 from jaxbandit.core.settings import SettingError
 
-Source = str | Path | pd.DataFrame
+Source = Any  # a path, or a frame of pandas, Polars or Arrow
 MOST_ROWS, MOST_BYTES = 100_000_000, 20 * 10**9
 _LONGEST_TITLE = 50  # lines
-_NOT_READ = (".xlsx", ".xls", ".ods", ".zip", ".bz2", ".xz", ".zst", ".json", ".jsonl")
 _BLANK = re.compile(r'(?:""|[\s,;|])*')
+_NUMBERS = re.compile("U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE")
 
 
 class Loaded(NamedTuple):
@@ -42,9 +46,11 @@ class Wanted(NamedTuple):
     others_too: bool = False
     headings: Sequence[str] = ()  # for a file that has none
     any_of: Sequence[str] = ()  # headings that mark the header, if the file has one
+    optional: Sequence[str] = ()
 
     def positions(self, name: str, headings: Sequence[str]) -> dict[str, int]:
-        found = {column: _position(name, headings, column) for column in self.columns}
+        present = [column for column in self.optional if column in headings]
+        found = {c: _position(name, headings, c) for c in (*self.columns, *present)}
         others = [n for n in range(len(headings)) if self.others_too and n not in found.values()]
         return found | {f"{headings[n]!r} (column {n + 1})": n for n in others}
 
@@ -59,38 +65,68 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 
 def load(
-    database: duckdb.DuckDBPyConnection,
-    source: Source,
-    wanted: Wanted,
-    encoding: str,
+    database: duckdb.DuckDBPyConnection, source: Source, wanted: Wanted, encoding: str | None
 ) -> Loaded:
-    """Fill the table `cells` from a data frame, a Parquet file, or text that may be gzipped."""
-    if not isinstance(source, str | Path):
+    """Fill the table `cells`."""
+    if isinstance(source, pd.DataFrame):
         return _load_frame(database, source, wanted)
+    if hasattr(source, "__arrow_c_stream__"):
+        return _load_table(database, database.from_arrow(source), "the data frame", wanted)
+    if not isinstance(source, str | Path):
+        raise SettingError(f"give a path or a data frame, not a {type(source).__name__}")
     path = Path(source).expanduser()
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise SettingError(f"{path} is larger than {MOST_BYTES // 10**9} GB, which is the most")
-        if path.suffix.lower() in _NOT_READ:
-            raise SettingError(f"{path}: only CSV, TSV, gzip and Parquet are read. Save it as one")
-        if path.suffix.lower() in (".parquet", ".pq"):
-            return _load_parquet(database, path, wanted)
-        return _load_text(database, path, wanted, encoding)
+        return _load_path(database, path, wanted, encoding)
     except LookupError as error:
         raise SettingError(f"{encoding!r} is no encoding: try cp1252 or utf-16") from error
     except UnicodeError as error:
         raise SettingError(
-            f"{path} is not {encoding.upper()} text: save it as 'CSV UTF-8' or, for a log, "
-            "give its --encoding, such as cp1252 or utf-16"
+            f"{path} is not {(encoding or 'utf-8').upper()} text: save it as 'CSV UTF-8' or, for "
+            "a log, give its `encoding`, such as cp1252"
         ) from error
-    except (OSError, EOFError, zlib.error, csv.Error, duckdb.Error) as error:
+    except (OSError, EOFError, zlib.error, csv.Error, duckdb.Error, CalamineError) as error:
         cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
         raise SettingError(f"cannot read {path}: {cause}") from error
 
 
-def _load_frame(database: duckdb.DuckDBPyConnection, frame: Any, wanted: Wanted) -> Loaded:
-    if not isinstance(frame, pd.DataFrame):
-        raise SettingError(f"give a path or a pandas data frame, not a {type(frame).__name__}")
+def kind_of(stored: Any) -> type:
+    """Dates and numbers keep their type. All else is loaded as text."""
+    if str(stored).startswith(("DATE", "TIMESTAMP")):
+        return date
+    return float if _NUMBERS.fullmatch(str(stored)) else str
+
+
+def _load_path(
+    database: duckdb.DuckDBPyConnection, path: Path, wanted: Wanted, encoding: str | None
+) -> Loaded:
+    pattern = f"{glob.escape(str(path))}/**/*.parquet" if path.is_dir() else str(path)
+    found = [] if path.is_file() else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+    parts = [Path(part) for part in found] or [path]
+    if sum(part.stat().st_size for part in parts) > MOST_BYTES:
+        raise SettingError(f"{path} is larger than {MOST_BYTES // 10**9} GB, which is the most")
+    names: Any = [glob.escape(str(part.resolve())) for part in parts]
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if found or suffix in (".parquet", ".pq"):
+        table = database.read_parquet(names, union_by_name=True, hive_partitioning=bool(found))
+        return _load_table(database, table, str(path), wanted)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        # As text, since DuckDB would guess the order of day and month.
+        keys = database.read_json(names[0], sample_size=2**62, hive_partitioning=False).columns
+        table = database.read_json(names[0], columns=dict.fromkeys(keys, "VARCHAR"))
+        return _load_table(database, table, str(path), wanted)
+    if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        cells = pd.read_excel(path, header=None, dtype=object, na_filter=False, engine="calamine")
+        lines = io.StringIO(cells.to_csv(header=False, index=False), newline=None)
+        return _load_text(database, lines, path, wanted)
+    if suffix in (".zip", ".bz2", ".xz", ".zst"):
+        raise SettingError(f"{path}: unpack it first. Only gzip is read as it is")
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rb") as file:
+        encoding = encoding or json.detect_encoding(file.peek(4)[:4])
+        return _load_text(database, io.TextIOWrapper(file, encoding), path, wanted)
+
+
+def _load_frame(database: duckdb.DuckDBPyConnection, frame: pd.DataFrame, wanted: Wanted) -> Loaded:
     name, headings = "the data frame", list(map(str, frame.columns))
     positions = wanted.positions(name, headings)
     chosen = frame.iloc[:, list(set(positions.values()))].set_axis(
@@ -102,30 +138,32 @@ def _load_frame(database: duckdb.DuckDBPyConnection, frame: Any, wanted: Wanted)
     return Loaded(name, headings, positions, frame.index)
 
 
-def _load_parquet(database: duckdb.DuckDBPyConnection, path: Path, wanted: Wanted) -> Loaded:
-    table = database.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
-    positions = wanted.positions(str(path), table.columns)
+def _load_table(
+    database: duckdb.DuckDBPyConnection, table: duckdb.DuckDBPyRelation, name: str, wanted: Wanted
+) -> Loaded:
+    positions = wanted.positions(name, table.columns)
     chosen = table.select(", ".join(f"#{n + 1} AS c{n}" for n in set(positions.values())))
-    rows = _store(database, chosen, str(path), positions)
-    return Loaded(str(path), table.columns, positions, np.arange(1, rows + 1))
+    rows = _store(database, chosen, name, positions)
+    return Loaded(name, table.columns, positions, np.arange(1, rows + 1))
 
 
 def _load_text(
-    database: duckdb.DuckDBPyConnection, path: Path, wanted: Wanted, encoding: str
+    database: duckdb.DuckDBPyConnection, lines: Iterator[str], path: Path, wanted: Wanted
 ) -> Loaded:
     """DuckDB gets a copy in UTF-8 with one kind of line end, and no title or blank line."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=encoding) as file, tempfile.TemporaryDirectory() as folder:
-        top = [line.removeprefix("\ufeff") for line in islice(file, _LONGEST_TITLE)]
+    with tempfile.TemporaryDirectory() as folder:
+        top = [line.removeprefix("\ufeff") for line in islice(lines, _LONGEST_TITLE)]
         first, separator, headings = _header(str(path), top, wanted)
         positions = wanted.positions(str(path), headings)
-        skipped, number = list(range(first)), first - 1
+        skipped, number, last = list(range(first)), first - 1, ""
         with (copy := Path(folder, "rows.csv")).open("w", encoding="utf-8") as rows:
-            for number, line in enumerate(chain(top[first:], file), first):
+            for number, line in enumerate(chain(top[first:], lines), first):
                 if _BLANK.fullmatch(line):
                     skipped.append(number)
                 else:
-                    rows.write(line)
+                    rows.write(last)
+                    last = line
+            rows.write(_as_a_row(last, separator, len(headings)))
         labels = np.delete(np.arange(1, number + 2), skipped)
         try:
             # Left to guess, DuckDB drops rows that it takes for a title or for comments.
@@ -148,6 +186,14 @@ def _load_text(
                 f"quotes around a cell that holds {separator!r}, and every quote closed"
             ) from error
     return Loaded(str(path), headings, positions, labels[:count], separator)
+
+
+def _as_a_row(last: str, separator: str, width: int) -> str:
+    """A footer such as "(60 rows)" becomes a row of unreadable cells, to be left out and named."""
+    cells = last.strip().split(separator)
+    if len(cells) < width and re.search(r"(?i)\b(total|sum|rows?|records?|count)\b", cells[0]):
+        return separator.join([cells[0].replace('"', "")] * width) + "\n"
+    return last
 
 
 def _header(name: str, top: list[str], wanted: Wanted) -> tuple[int, str, list[str]]:
@@ -201,8 +247,12 @@ def _store(
     name: str,
     positions: dict[str, int],
 ) -> int:
-    """Keep the cells without their outer spaces, with NULL for nothing. Gives the rows' count."""
-    cells = (f"nullif(trim(c{n}::VARCHAR), '') AS c{n}" for n in set(positions.values()))
+    """Keep text without its outer spaces, with NULL for nothing. Gives the rows' count."""
+    kinds = dict(zip(table.columns, map(kind_of, table.types), strict=True))
+    cells = (
+        f"nullif(trim({c}::VARCHAR), '') AS {c}" if kinds[c] is str else c
+        for c in (f"c{n}" for n in set(positions.values()))
+    )
     table.select(", ".join(cells)).create("cells")
     if (rows := len(database.table("cells"))) > MOST_ROWS:
         raise SettingError(f"{name} has {rows:,} rows, where {MOST_ROWS:,} is the most")

@@ -17,6 +17,7 @@ class Layout:
     headings: tuple[str, ...] = ()  # for a file that has none
     categorical: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
+    no_start: float | None = None  # the number that stands for an unknown one
 
 
 def _numbered(name: str, count: int) -> tuple[str, ...]:
@@ -41,6 +42,7 @@ LAYOUTS = {
         converted="conversion_timestamp",
         unit="s",
         categorical=("campaign", "uid", *_numbered("cat", 9)),
+        missing=("-1", "-1.0"),
     ),
     "criteo-search": Layout(
         start="click_time",
@@ -53,6 +55,7 @@ LAYOUTS = {
         ),
         categorical=_SEARCH_CATEGORIES,
         missing=("-1", "-1.0"),
+        no_start=0,
     ),
 }
 
@@ -60,16 +63,15 @@ LAYOUTS = {
 def layout_of(name: str | None, **given: str | int | None) -> Layout:
     """The named layout, with what the user gave in place of its own, checked."""
     if name is not None and name not in LAYOUTS:
-        raise SettingError(f"--layout must be {' or '.join(LAYOUTS)}, not {name!r}")
+        raise SettingError(f"`layout` must be {' or '.join(LAYOUTS)}, not {name!r}")
     stated: dict = {key: str(value) for key, value in given.items() if value is not None}
     layout = replace(LAYOUTS[name] if name else Layout(), **stated)
     if layout.converted and layout.duration:
-        raise SettingError("give --converted or --duration, not both")
-    if not (layout.start and (layout.converted or layout.duration)) and not (
-        layout.duration and layout.event
-    ):
+        raise SettingError("give `converted` or `duration`, not both")
+    timed = layout.start and (layout.converted or layout.duration)
+    if not timed and not (layout.event and not (layout.start or layout.converted)):
         raise SettingError(
-            "name the log's columns: --start and --converted, or --start and --duration, or "
-            "--duration and --event"
+            "name the log's columns: `start` and `converted`, or `start` and `duration`, or "
+            "`duration` and `event`"
         )
     return layout

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxbandit.core.settings import SettingError
 from jaxbandit.logs.reading.sheet import Sheet
 
-_ALWAYS_TOLERATED = 5  # rows
+_A_FEW = 5  # rows, which are tolerated unless the log is tiny
 
 
 class Fault(NamedTuple):
@@ -17,22 +17,32 @@ class Fault(NamedTuple):
     advice: str = ""
 
 
-_SPELLING = "Write times like 2026-05-31 18:00, or name the text that means none with --missing"
+_SPELLING = "Write times like 2026-05-31 18:00, or name the text that means none with `missing`"
 NO_START = Fault("no readable start", 0.05, _SPELLING)
 UNREADABLE = Fault("unreadable conversion time", 0.02, _SPELLING)
 NO_DURATION = Fault("no readable duration", 0.02, "Write durations as plain numbers")
 NO_FLAG = Fault("event flag neither yes nor no", 0.02, "Write 1 or 0, true or false, yes or no")
-CONTRADICTION = Fault("event flag and conversion time disagree", 0.02, "Leave out --event")
+CONTRADICTION = Fault("event flag and conversion time disagree", 0.02, "Leave out `event`")
 BEFORE_START = Fault(
     "converted before its start",
     0.25,
     "Check that the columns are the right way round and in one time zone, or name the value that "
-    "means no conversion with --missing",
+    "means no conversion with `missing`",
 )
 NO_ID = Fault("no id", 0.05, "Every decision needs an id for its conversion to find it")
-REPEATED_ID = Fault("repeated id, counted once", 0.25, "An id must name one decision")
+NO_COUNT = Fault("no readable weight", 0.02, "Write weights as whole numbers of 0 or more")
+_MANY_DECISIONS = "If an id is a person with several decisions, give `attribute='last'` or 'first'"
+REPEATED_ID = Fault("repeated id, counted once", 0.9, _MANY_DECISIONS)
+OTHER_GROUP = Fault("repeated id, counted in its first group", 0.25, _MANY_DECISIONS)
+JOINED_AGAIN = Fault("repeated for another order, counted once", 1)
 REPEATED_CONVERSION = Fault("repeated conversion, counted once", 1)
-UNKNOWN_ID = Fault("conversion for an unknown id", 0.99, "Both files must spell their ids alike")
+BEFORE_THE_LOG = Fault("conversion from before the first decision", 1)
+UNKNOWN_ID = Fault(
+    "conversion for an unknown id",
+    0.25,
+    "Both files must spell their ids alike, and a spreadsheet cuts long ones to 15 digits. If "
+    "these conversions do belong to no decision, give `unmatched=1`",
+)
 
 
 class Rejects:
@@ -49,7 +59,7 @@ class Rejects:
         if not len(rows):
             return
         total = self.kept.sum() if among is None else (among & self.kept).sum()
-        if len(rows) > max(_ALWAYS_TOLERATED, fault.tolerated * total):
+        if len(rows) > max(np.clip(total / 10, 1, _A_FEW), fault.tolerated * total):
             raise SettingError(
                 f"{self.sheet.name}: {len(rows):,} rows have the same fault, too many to leave "
                 f"out: {fault.reason}. The first is row {self.sheet.labels[rows[0]]} "

@@ -1,5 +1,6 @@
-"""The one reader of files: a table of text, whose columns read as categories, numbers or flags."""
+"""The one reader of files: a table whose columns read as categories, numbers or flags."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit.core.settings import SettingError
-from jaxbandit.logs.reading.files import Source, Wanted, connect, load
+from jaxbandit.logs.reading.files import Source, Wanted, connect, kind_of, load
 
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n")
 _YES, _NO = ("1", "1.0", "true", "t", "yes", "y"), ("0", "0.0", "false", "f", "no", "n")
@@ -19,16 +20,16 @@ _SPACES = " \u00a0\u202f'"  # all of which may stand between thousands
 class Spelling:
     """What a file may not show for itself."""
 
-    encoding: str = "utf-8"
+    encoding: str | None = None
     date_order: str | None = None
     decimal: str | None = None
     missing: Sequence[str] = ()  # more ways to write that a cell has no value
 
     def __post_init__(self) -> None:
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
-            raise SettingError(f"--date-order must be dmy, mdy or ymd, not {self.date_order!r}")
+            raise SettingError(f"`date_order` must be dmy, mdy or ymd, not {self.date_order!r}")
         if self.decimal not in (None, ".", ","):
-            raise SettingError(f"--decimal must be '.' or ',', not {self.decimal!r}")
+            raise SettingError(f"`decimal` must be '.' or ',', not {self.decimal!r}")
 
 
 class Column(NamedTuple):
@@ -45,16 +46,30 @@ class Sheet:
 
     def __init__(self, source: Source, wanted: Wanted, spelling: Spelling | None = None) -> None:
         self.spelling = spelling or Spelling()
-        self._database = connect()
+        self._database, self._table = connect(), "cells"
         self.name, self.headings, self.positions, self.labels, self._separator = load(
             self._database, source, wanted, self.spelling.encoding
         )
 
+    def kind(self, column: str) -> type:
+        """`date` or `float` if the source itself says so, and otherwise `str`."""
+        [stored] = self._database.table(self._table).select(f"c{self.positions[column]}").types
+        return kind_of(stored)
+
     def query(self, column: str, what: str, rest: str = "", **parameters: Any) -> dict[str, Any]:
-        """Select from a table of the column's `cell` and the `row`'s position, in any order."""
-        cells = f"SELECT c{self.positions[column]} AS cell, rowid AS row FROM cells"
-        query = f"SELECT {what} FROM ({cells}) AS cells {rest}"
+        """Select from the column's `value`, its text `cell` and the `row`'s place, in any order."""
+        query = f"SELECT {what} FROM ({self._cells(column)}) AS cells {rest}"
         return self._database.execute(query, parameters).fetchnumpy()
+
+    def derived(self, column: str, steps: dict[str, str], **columns: str) -> "Sheet":
+        """A sheet whose columns are SQL expressions in `cell` and in the named steps."""
+        query, sheet = self._cells(column), copy.copy(self)
+        for name, step in steps.items():
+            query = f"SELECT *, {step} AS {name} FROM ({query})"
+        chosen = ", ".join(f"{what} AS c{n}" for n, what in enumerate(columns.values()))
+        self._database.execute(f"CREATE OR REPLACE TABLE parts AS SELECT {chosen} FROM ({query})")
+        sheet._table, sheet.positions = "parts", {name: n for n, name in enumerate(columns)}
+        return sheet
 
     def select(self, column: str, what: str, rest: str = "", **parameters: Any) -> np.ndarray:
         """An SQL expression in `cell`, row by row. NULL becomes NaN or empty text."""
@@ -62,6 +77,9 @@ class Sheet:
         values = np.ma.filled(values, np.nan if values.dtype.kind == "f" else "")
         # DuckDB answers even a long IN with a join, which may reorder the rows.
         return values if (rows[:-1] < rows[1:]).all() else values[np.argsort(rows, kind="stable")]
+
+    def values(self, column: str) -> np.ndarray:
+        return self.select(column, "value::DOUBLE")
 
     def text(self, column: str, rows: np.ndarray | None = None) -> np.ndarray:
         """The cells as they are written, of all rows or of those at these ascending positions."""
@@ -79,6 +97,9 @@ class Sheet:
         return pd.Categorical.from_codes(joined, pd.Index(names))
 
     def filled(self, column: str) -> np.ndarray:
+        if self.kind(column) is not str and not self.spelling.missing:
+            number = "AND NOT isnan(value::DOUBLE)" if self.kind(column) is float else ""
+            return self.select(column, f"value IS NOT NULL {number}")
         missing = [*MISSING, *(text.strip().lower() for text in self.spelling.missing)]
         return self.select(
             column, "NOT list_contains($missing, lower(coalesce(cell, '')))", missing=missing
@@ -87,6 +108,8 @@ class Sheet:
     def numbers(self, column: str) -> Column:
         """Finite numbers, with a decimal point or comma, and with or without grouped thousands."""
         filled, decimal = self.filled(column), self.spelling.decimal
+        if self.kind(column) is float:
+            return self._floats(column, "value", filled)
         plain = self._floats(column, "try_cast(cell AS DOUBLE)", filled)
         # Only where semicolons separate can 1.234 be a thousand and more.
         if decimal != "," and self._separator != ";" and not plain.unreadable.any():
@@ -97,7 +120,7 @@ class Sheet:
             self.refuse(
                 column,
                 np.abs(best.values - other[0].values) > 0,
-                "reads both ways. Write numbers like 1234.5 or, for a log, give its --decimal mark",
+                "reads both ways. Write numbers like 1234.5 or, for a log, give its `decimal` mark",
             )
         return best
 
@@ -125,6 +148,10 @@ class Sheet:
                 f"{self.name}, row {self.labels[rows[0]]}: {cell[:40]!r} in column "
                 f"{heading[:40]!r} {problem}"
             )
+
+    def _cells(self, column: str) -> str:
+        value = f"c{self.positions[column]}"
+        return f"SELECT {value} AS value, {value}::VARCHAR AS cell, rowid AS row FROM {self._table}"
 
     def _numbers(self, column: str, decimal: str, filled: np.ndarray) -> Column:
         grouping = _SPACES + ".,".replace(decimal, "")

@@ -1,6 +1,5 @@
 """Saving an agent and its state: a versioned .npz file, written whole or not at all."""
 
-import hashlib
 import io
 import json
 import os
@@ -52,14 +51,6 @@ def to_bytes(tree: Any) -> bytes:
 def from_bytes(saved: bytes, source: str, like: Any = None) -> Any:
     """Raises `Foreign` for code that `like` lacks."""
     return _read(io.BytesIO(saved), source, like)
-
-
-def fingerprint(tree: Any) -> str:
-    """Equal for trees of the same classes and values."""
-    arrays: list[np.ndarray] = []
-    outline = outline_of(tree, arrays)
-    values = [(array.dtype.str, array.shape, array.tobytes().hex()) for array in arrays]
-    return hashlib.sha256(json.dumps([outline, values]).encode()).hexdigest()
 
 
 def _write(file: IO[bytes], tree: Any) -> None:

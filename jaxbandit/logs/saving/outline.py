@@ -5,7 +5,6 @@ a tree that the caller made. Nothing is imported or called because a file says s
 """
 
 import dataclasses
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from jaxbandit.core.settings import SettingError
 from jaxbandit.logs.saving.tags import CLASSES, tag_of
+from jaxbandit.simulation.code import without_addresses
 from jaxbandit.simulation.labels import default_of
 
 
@@ -131,4 +131,4 @@ def _name_of_code(thing: Any) -> str:
     """The same in every process, which addresses and the order of a set are not."""
     if isinstance(thing, frozenset):
         return str(sorted(map(repr, thing)))
-    return getattr(thing, "__name__", None) or re.sub(r" at 0x\w+", "", repr(thing))
+    return getattr(thing, "__name__", None) or without_addresses(repr(thing))
