@@ -81,10 +81,10 @@ def features(table: Path | None) -> None:
 def cost_of_delay() -> None:
     """Our regret less that with no delay, over the same for the best of naive-ts and wait-ts."""
 
-    def ratio(ours: np.ndarray, theirs: np.ndarray, tuned: np.ndarray, plain: np.ndarray) -> str:
-        share, other = ((ours - floor).mean() / (theirs - floor).mean() for floor in (tuned, plain))
-        errors = (ours - tuned - share * (theirs - tuned)) / (theirs - tuned).mean()
-        return f"{share:.2f} ± {errors.std(ddof=1) / len(ours) ** 0.5:.2f} ({other:.2f})"
+    def ratio(ours: np.ndarray, theirs: np.ndarray, floor: np.ndarray) -> str:
+        share = (ours - floor).mean() / (theirs - floor).mean()
+        errors = (ours - floor - share * (theirs - floor)) / (theirs - floor).mean()
+        return f"{share:.2f} ± {errors.std(ddof=1) / len(ours) ** 0.5:.2f}"
 
     kinds = {"static": {}, "rotating": {"rotate": 3}, "arm delays": {"delay_spread": 0.8}}
     heading("Campaign", *kinds, "All three")
@@ -105,9 +105,8 @@ def cost_of_delay() -> None:
             instant = world._replace(
                 name=f"{label}, no delay", env=replace(world.env, delay=Weibull(1e-6, 1))
             )
-            floors = (best(instant, [spec]) for spec in ("naive-ts", "naive-ts:exploration=1"))
             rivals = best(world, ["naive-ts", *suite.WAITS])
-            costs.append([best(world, ["conversion-ts"]), rivals, *floors])
+            costs.append([best(world, ["conversion-ts"]), rivals, best(instant, ["naive-ts"])])
         cells(name, *(ratio(*cost) for cost in costs), ratio(*np.sum(costs, axis=0)))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 import jaxbandit as jb
-from jaxbandit import compile_cache
+from jaxbandit.cli import compile_cache
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from jaxbandit.logs.fitting.report import rate_table
 from jaxbandit.logs.reading.conversion_log import ConversionLog
 from jaxbandit.logs.reading.files import Source
 from jaxbandit.logs.reading.reader import as_log, listed
+from jaxbandit.logs.times import LONGEST_OUTAGE
 from jaxbandit.models.fitting import FEW
 
 MOST_ARMS = 5000
@@ -63,6 +64,7 @@ def allocate(
     log = as_log(source, **how if arm is None else how | {"by": arm}).of_conversions()
     if arm is None and "by" not in how and log is not source and log.origin is None:
         raise SettingError("name the column of arms with `arm`")
+    log = _heeding_a_long_silence(log)
     if len(log.features.columns):
         raise SettingError("allocate gives all requests one split, so it takes no features")
     logged = log.rows["group"].cat.categories
@@ -91,6 +93,20 @@ def allocate(
     rates = pd.concat([rates, new.astype(rates.dtypes)])
     arms = shares.join(rates).sort_values(["share", "rate"], ascending=False, ignore_index=True)
     return Allocation(log, level, arms, forgot_before)
+
+
+def _heeding_a_long_silence(log: ConversionLog) -> ConversionLog:
+    """Past the longest outage it counts, until other arms have had the traffic to share in it."""
+    if not (log.silence and log.whole and log.as_of is not None):
+        return log
+    rows = log.whole.rows.assign(weight=log.whole.weight)
+    later = rows[rows["start"] > log.as_of].groupby("group", observed=True)["weight"].sum()
+    due_from_others = (later.sum() - later.max()) * log.count(log.rows["converted"]) / log.count()
+    wait = LONGEST_OUTAGE / log.clock.unit if log.clock.unit else log.within / 10
+    until = min(log.silence[1], rows["start"].max()) - wait
+    if until > log.as_of and due_from_others < FEW:
+        return log.whole.at(until).limited_to(log.within)
+    return log
 
 
 def _tick(log: ConversionLog) -> float:

@@ -26,6 +26,8 @@ _SECONDS = {
 }
 _WORDS = {"second": "s", "sec": "s", "minute": "min", "hour": "h", "day": "d", "week": "w"}
 _DURATION = re.compile(r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+) *([a-z]*)")
+# A longer silence may be a broken arm that has all the traffic, which only trying others can show.
+LONGEST_OUTAGE = 3 * DAY
 MILLION = 10**6
 MISSING = np.iinfo(np.int64).min  # which is also NaT
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")

@@ -1,8 +1,10 @@
 """The code behind an agent or an environment, in a form that is the same in every process."""
 
+import dis
 import functools
 import hashlib
 import importlib.metadata
+import inspect
 import re
 import sys
 import sysconfig
@@ -17,7 +19,6 @@ import numpy as np
 _PACKAGE = Path(__file__).parents[1]
 _PLAYED = ("core", "models", "agents", "envs")
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_SPECIAL_METHODS = ("__call__", "__post_init__")
 
 
 @functools.cache
@@ -66,7 +67,8 @@ class _Walk:
         if value is None or isinstance(value, int | float | str | bytes):
             return repr(value)
         if isinstance(value, np.ndarray | jax.Array):
-            return None if held else array_as_plain(value)
+            is_gone = isinstance(value, jax.Array) and value.is_deleted()
+            return None if held or is_gone else array_as_plain(value)
         if isinstance(value, set | frozenset):
             return sorted(str(self.plain(item, held)) for item in sorted(value, key=repr))
         if isinstance(value, CodeType):
@@ -95,7 +97,11 @@ class _Walk:
             parts = value.__func__, value.__self__
         elif isinstance(value, property):
             parts = value.fget
-        elif hasattr(type(value), "__get__") and hasattr(value, "__wrapped__"):  # as jit's have
+        elif isinstance(value, functools.cached_property):
+            parts = value.func
+        elif hasattr(type(value), "to_numpy"):
+            parts = array_as_plain(value.to_numpy())
+        elif inspect.getattr_static(value, "__wrapped__", None):  # as jit's and custom_jvp's have
             parts = value.__wrapped__
         elif not jax.tree_util.all_leaves([value]):
             children, shape = jax.tree.flatten(value, lambda part: part is not value)
@@ -117,9 +123,10 @@ class _Walk:
 
     def _of_function(self, function: FunctionType) -> Iterator[Any]:
         yield function.__code__, function.__defaults__, function.__kwdefaults__
-        names = sorted(set(_names_in(function.__code__)))
-        known = function.__globals__
-        named = _closure(function) + [known[name] for name in names if name in known]
+        steps, known = list(_steps_of(function.__code__)), function.__globals__
+        names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
+        used = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        named = _closure(function) + [known[name] for name in sorted(used) if name in known]
         for value in named:  # it grows, since a module may hold others
             yield value
             if isinstance(value, ModuleType) and self._is_own(value.__name__, held=False):
@@ -130,7 +137,8 @@ class _Walk:
 def _of_class(kind: type) -> Iterator[Any]:
     yield kind.__bases__
     for name, member in vars(kind).items():
-        if not name.startswith("__") or name in _SPECIAL_METHODS:
+        is_method = isinstance(member, FunctionType) and "annotate" not in name
+        if is_method or not name.startswith("__"):
             yield name, member
 
 
@@ -139,8 +147,8 @@ def _closure(function: FunctionType) -> list[Any]:
     return [cell.cell_contents for cell in cells]
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _steps_of(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _steps_of(constant)

@@ -66,7 +66,7 @@ def test_a_stray_stamp_leaves_the_clock_as_it_would_have_been(make, seed):
     assert (notes.breaches, notes.clock) == (0, live.state.clock)
     assert notes.clock <= times[-1] - times[0]
     assert (np.asarray(notes.delay) == 5).sum() == 22
-    assert live.status().restamped == 2
+    assert live.status().restamped == (2 if stray_after else 4)  # at first it takes two calls
 
 
 @pytest.mark.parametrize("calls_before", [0, 1])
@@ -80,6 +80,39 @@ def test_a_system_clock_that_is_wrong_once_is_harmless(make, monkeypatch, calls_
     ids.append(decide(live))
     assert live.convert(pd.concat(ids), time.time() + 1).eq("accepted").all()
     assert live.status().healthy
+
+
+def test_one_stamp_from_the_past_rewrites_no_batch(make):
+    live = make()
+    for week in range(3):
+        batch = decide(live, T0 + 7 * DAY * week, 50)
+        decide(live, T0 + 7 * DAY * (week - 1) + 600, 1)
+    decide(live, T0 + 14 * DAY + 60)
+    assert (
+        live.log()
+        .set_index("id")["start"][batch]
+        .map(pd.Timestamp.timestamp)
+        .eq(T0 + 14 * DAY)
+        .all()
+    )
+
+
+def test_two_small_calls_outweigh_a_stray_batch_whose_conversions_move_with_it(make):
+    live = make()
+    decide(live, T0)
+    live.convert(decide(live, T0 + 90 * DAY, 50), T0 + 90 * DAY + 7)
+    for minutes in (10, 20):
+        decide(live, T0 + 60 * minutes)
+    log = live.log()
+    assert log["start"].max().timestamp() == T0 + 1200
+    assert (log["converted"] - log["start"]).dt.total_seconds().dropna().tolist() == [7] * 50
+
+
+def test_stragglers_long_after_the_last_click_are_imported(make):
+    log = jb.logs.make_log(dict.fromkeys(ARMS, (0.1, 0.2)), rows=3000, days=10).assign(x=0)
+    log.loc[[0, 1], "bought"] = pd.to_datetime(["2026-01-19", "2026-01-28"])
+    rows = make().start_from(log, start="clicked", converted="bought")
+    assert rows["outcome"].eq("accepted").equals(log["bought"].notna())
 
 
 def test_milliseconds_and_mistyped_years_never_set_the_clock(make):
@@ -213,3 +246,15 @@ def test_nightly_uploads_leave_the_traffic_on_the_best_arm(tmp_path):
     with Live(tmp_path / "live.db", ARMS, window="7d") as live:
         arms = served(live, nightly, 144, 400, {"a": 0.03, "b": 0.045, "c": 0.02})[0]
     assert (arms[48:] == "b").mean() > 0.95
+
+
+@pytest.mark.slow
+def test_a_leader_that_breaks_is_not_waited_for_without_end(tmp_path):
+    rng, rates, shares = np.random.default_rng(0), {"a": 0.1, "b": 0.03, "c": 0.02}, []
+    with Live(tmp_path / "live.db", ARMS, window="7d") as live:
+        for step in range(120):
+            made = live.decide(250, time=(now := T0 + 6 * HOUR * step))
+            won = made["id"][rng.random(250) < made["arm"].map(rates | {"a": 0.1 * (step < 80)})]
+            live.convert(won, now + rng.exponential(HOUR, len(won)))
+            shares.append((made["arm"] == "a").mean())
+    assert np.mean(shares[100:]) < 0.1

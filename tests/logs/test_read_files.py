@@ -66,6 +66,7 @@ SAVED = {
     "narrow space": spelled("%b %d, %Y, %I:%M\u202f%p"),
     "Japanese": spelled("%Y年%m月%d日 %H:%M"),
     "digits alone": spelled("%Y%m%d%H%M.0"),
+    "short offsets": CLEAN.replace("09:30:00", "10:30 GMT+1").replace("21:05:00", "20:05-01"),
     "a city's zone": CLEAN.replace("09:30:00", "10:30:00 Europe/Paris"),
     "Unicode text": spelled(None, sep="\t").encode("utf-16"),
     "minus one": CLEAN.replace(",,007", ",-1,007"),

@@ -59,6 +59,15 @@ def test_a_leader_that_stops_converting_is_no_gap_in_the_reports():
     assert jb.logs.read(LOG.assign(bought=LOG["bought"].mask(broken)), **HOW).silence is None
 
 
+def test_allocate_tries_other_arms_once_a_lone_leader_has_long_been_silent():
+    log = jb.logs.make_log({"a": (0.1, 0.1), "b": (0.03, 0.1)}, rows=20_000, days=30)
+    log = log[(log["arm"] == "a") | (log["clicked"] < "2026-01-05")]
+    for last_day, least, most in [("2026-01-29", 0.95, 1), ("2026-01-25", 0, 0.9)]:
+        silent = log.assign(bought=log["bought"].where(log["bought"] < last_day))
+        arms = jb.logs.allocate(silent, arm="arm", **HOW).arms.set_index("arm")
+        assert least <= arms["share"]["a"] <= most
+
+
 def test_an_as_of_time_is_believed_only_as_far_as_the_log_bears_it_out():
     assert rates(LOG, as_of="2026-02-17").equals(rates(LOG))
     assert jb.logs.read(LOG, as_of="2026-02-10", **HOW).facts()["as_of"] == "2026-02-10T00:00:00Z"
@@ -153,6 +162,19 @@ def test_orders_go_to_a_person_s_first_or_last_click_within_the_horizon(seed, at
         rows = (log.whole or log).limited_to(10).rows.sort_values("start")
         found = rows["time"].where(rows["converted"])
         np.testing.assert_allclose(found, expected[clicks["clicked"].argsort()])
+
+
+def test_orders_before_their_people_s_clicks_are_refused_in_one_table_too():
+    early = LOG.assign(bought=LOG["bought"] - 3 * DAY)
+    with pytest.raises(jb.SettingError, match="in one zone"):
+        rates(early, id="id", attribute="last")
+
+
+def test_days_on_which_every_row_has_converted_are_no_repeated_orders():
+    rng, days = np.random.default_rng(0), np.arange(3003) // 50
+    ends = pd.Series(days + 1 + rng.geometric(0.2, len(days))).where(lambda ends: ends <= 60)
+    log = jb.logs.read(pd.DataFrame({"clicked": days, "bought": ends}), **HOW | {"within": 30})
+    assert len(log.rows) == 3003
 
 
 def test_a_large_share_of_unmatched_conversions_is_refused_unless_it_is_expected():

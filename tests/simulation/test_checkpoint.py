@@ -165,10 +165,12 @@ def test_functions_are_told_apart_by_their_code_and_what_they_close_over():
 
 
 SOURCE = """
-import jaxbandit as jb
+import jax, jaxbandit as jb
 SIGN = 1
+@jax.custom_jvp
 def score(rows):
     return SIGN * rows.sum(axis=1)
+score.defjvps(None)
 class Base:
     def select(self, key, state, context):
         return jb.choose_best(key, score(context.rows), context.mask)
@@ -191,7 +193,7 @@ def test_a_fingerprint_sees_each_edit_and_no_address():
     edits = [("SIGN = 1", "SIGN = -1"), ("sum(", "max("), (" score(c", " -score(c"), ("0.0", "1.0")]
     agents = [written(SOURCE.replace(*edit)) for edit in edits]
     agents += [written(SOURCE, optimiser=optax.adam(rate)) for rate in (0.1, 0.2, 0.1)]
-    agents += [written(SOURCE), written("# moved down\n" + SOURCE)]
+    agents += [written(SOURCE), written("rows = 'an attribute of that name is read'\n" + SOURCE)]
     prints = list(map(fingerprint, agents))
     assert list(map(prints.index, prints)) == [0, 1, 2, 3, 4, 5, 4, 7, 7]
     assert fingerprint(Greedy()).own_code == ""

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,15 +14,13 @@ import pandas as pd
 
 from jaxbandit import agents
 from jaxbandit.core.protocols import Agent
-from jaxbandit.core.records import Context
 from jaxbandit.core.settings import LARGEST_WHOLE, RunError, SettingError
-from jaxbandit.logs.live import categories, frames, inputs, stamps
+from jaxbandit.logs.live import categories, frames, inputs
 from jaxbandit.logs.live.arms import Roster, read_arms
 from jaxbandit.logs.live.beliefs import LiveBeliefs
-from jaxbandit.logs.live.choice import choose, only
-from jaxbandit.logs.live.learner import Learner, check_room
-from jaxbandit.logs.live.ledger import Ledger, Outcome, Round
-from jaxbandit.logs.live.reporting import Reporting
+from jaxbandit.logs.live.deciding import Decider
+from jaxbandit.logs.live.learner import check_room
+from jaxbandit.logs.live.ledger import Ledger, Outcome
 from jaxbandit.logs.live.rules import Rules
 from jaxbandit.logs.live.schema import VERSION
 from jaxbandit.logs.live.status import Status
@@ -34,9 +32,7 @@ from jaxbandit.simulation import contract
 from jaxbandit.simulation.fingerprint import fingerprint
 
 _WIDEST_ZONE = 14 * 3600 * MILLION
-_UNSEEN_SHARE = 0.01  # of all decisions, which may wait for the agent while nothing else happens
 _SOME = 0.1  # of a call's conversions
-Answers = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Choice(NamedTuple):
@@ -116,11 +112,11 @@ class Live:
                     numbers = categories.numbered(self._ledger, rules.features, table)
                     rows = inputs.read_requests(numbers, rules.features)
                     context = self._roster.context(np.atleast_2d(rows), among, arm_features)
-                    if answers := self._answer(context, given, names):
+                    if answers := self._decider.answer(self._roster, context, given, names):
                         ids, arms, propensities = answers
                         chosen = self._roster.names[arms]
                         break
-                self._catch_up_aside(context)
+                self._decider.catch_up_aside(context)
         if rows.ndim == 1:
             return Choice(int(ids[0]), chosen[0], float(propensities[0]))
         index = requests.index if isinstance(requests, pd.DataFrame) else None
@@ -193,7 +189,7 @@ class Live:
     def status(self) -> Status:
         """What the store holds, how up to date its conversions are, and whether it is healthy."""
         with self._transaction(write=False):
-            return Status.of(self._ledger, self._rules, self._reporting)
+            return Status.of(self._ledger, self._rules, self._decider.reporting)
 
     def log(self) -> pd.DataFrame:
         """Every decision, in order of time, and what has come of it."""
@@ -221,8 +217,9 @@ class Live:
     @property
     def state(self) -> Any:
         """A copy of the agent's state, as it was for the latest decision."""
+        self._ledger.check_open()
         with self._learning:
-            self._catch_up_aside()
+            self._decider.catch_up_aside()
             return jax.tree.map(jnp.copy, self._learner.state)
 
     @property
@@ -262,7 +259,6 @@ class Live:
         if ledger.version < VERSION or rules.lag != settings["lag"]:
             ledger.lay_out()
             ledger.set_settings(dataclasses.asdict(rules))
-        self._reporting = Reporting(rules)
         self._roster = roster = Roster(ledger.arms(), rules.arm_dim)
         if unknown := sorted(set(arms).difference(roster.names)):
             raise SettingError(f"{ledger.path} has no arm {unknown[0]!r}: add it with add_arm")
@@ -276,7 +272,8 @@ class Live:
         if agent is not None and fingerprint(agent) != fingerprint(stored):
             check_room(agent, rules.spec(roster.slots, len(roster.all), ledger.count()))
             ledger.set_agent(to_bytes(agent))
-        self._learner = Learner(_or_default(stored if agent is None else agent), rules)
+        self._decider = Decider(_or_default(stored if agent is None else agent), rules, ledger)
+        self._learner = self._decider.learner
 
     @contextmanager
     def _transaction(self, *, write: bool, learns: bool = False) -> Iterator[None]:
@@ -292,76 +289,6 @@ class Live:
             if learns and self._learner.round != learned:  # perhaps from a round that is undone
                 self._learner.round = None
             raise
-
-    def _answer(
-        self, context: Context, given: np.ndarray | None, names: list[str] | None
-    ) -> Answers | None:
-        """The first answers to requests that have had one, and new ones to the rest."""
-        count, ledger = len(context.shared), self._ledger
-        stamped = np.array([self._rules.now()]) if given is None else given
-        stamped = inputs.for_each("time", stamped, count)
-        if names is None:
-            return self._decide(context, stamped, given is not None)
-        if len(names) != count:
-            raise SettingError(f"request_id must be {count:,} ids, not {len(names):,}")
-        unseen = np.array([answer[0] < 0 for answer in ledger.answers(names)], bool)
-        new = np.flatnonzero(unseen & ~pd.Index(names).duplicated())
-        if not (made := self._decide(only(context, new), stamped[new], given is not None)):
-            return None
-        ledger.add_requests((names[place] for place in new), made[0])
-        found = np.array(ledger.answers(names), float).reshape(count, 3).T
-        return found[0].astype(np.int64), found[1].astype(int), found[2]
-
-    def _decide(self, context: Context, stamped: np.ndarray, given: bool) -> Answers | None:
-        """None if the agent first has much to learn, for which no writer should wait."""
-        if not len(stamped):
-            return stamped, stamped, stamped
-        ledger, learner, rules = self._ledger, self._learner, self._rules
-        if (first := ledger.count()) + len(stamped) > LARGEST_WHOLE:
-            raise SettingError(f"a store holds up to {LARGEST_WHOLE:,} decisions")
-        times = stamps.times_of_decisions(ledger, rules, stamped, given)
-        if not learner.catch_up(ledger, self._roster, if_quick=True):  # as after a restart
-            return None
-        if self._end_round_if_due(int(times[0])) and not learner.catch_up(
-            ledger, self._roster, if_quick=True
-        ):
-            return None
-        arms, propensities, features = self._choose(first, context)
-        learner.save_if_due()
-        ids, moved = ledger.next_ids(len(times)), np.flatnonzero(times - stamped >= rules.moment)
-        ledger.add_decisions(times, arms, propensities, np.hstack([context.shared, features]))
-        ledger.keep_stamps(first + moved, stamped[moved])
-        return ids, arms, propensities
-
-    def _choose(self, first: int, context: Context) -> Answers:
-        learner = self._learner
-        shared: Any = learner.flags.expanded(np.asarray(context.shared))
-        player = learner.agent, learner.state, learner.spec
-        return choose(self._rules.seed, first, *player, context._replace(shared=shared))
-
-    def _end_round_if_due(self, now: int) -> bool:
-        """When the clock has moved, a conversion has come, or enough decisions have built up."""
-        ledger, rules = self._ledger, self._rules
-        if (first := ledger.time_of(0)) is None:
-            return False
-        last, count = ledger.round(), ledger.count()
-        # Later conversions wait, since only some have been reported.
-        known, heard = self._reporting.complete_to(ledger, now)
-        clock = max(rules.ticks(known, first), last.clock)
-        built_up = count - last.decisions >= min(rules.batch, _UNSEEN_SHARE * count)
-        if due := built_up or clock > last.clock or ledger.has_news(known):
-            ledger.add_round(Round(last.number + 1, count, clock), known)
-            ledger.set_fact("heard", heard)
-        return due
-
-    def _catch_up_aside(self, context: Context | None = None) -> None:
-        """On a connection that only reads. With a context, also compile its choice."""
-        with self._transaction(write=False):
-            path = self._ledger.path
-        with closing(Ledger(path, create=False)) as ledger, ledger.transaction(write=False):
-            self._learner.catch_up(ledger, Roster(ledger.arms(), self._rules.arm_dim))
-        if context is not None:
-            self._choose(0, only(context, np.arange(min(len(context.shared), 2))))
 
     def _refuse_local_times(
         self, ids: np.ndarray, times: np.ndarray, outcomes: list[Outcome]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxbandit.core.settings import SettingError
 from jaxbandit.logs.live.ledger import Ledger
+from jaxbandit.logs.reading.attribution import plain_ids
 
 MOST_FLAGS, MOST_VALUES = 64, 2**24  # of one feature; a number is kept as a float32
 _FEWEST_FLAGS = 4
@@ -57,6 +58,7 @@ def numbered(ledger: Ledger, names: Sequence[str], table: Any) -> Any:
         if len(column) and (name in known or _is_text(name, column)):
             codes, values = pd.factorize(column, use_na_sentinel=False)
             texts = ["" if pd.isna(value) else str(value).strip() for value in values]
+            texts = plain_ids(np.array(texts, object))
             numbers[name] = np.array(ledger.numbers_of(name, texts))[codes]
             if numbers[name].max() >= MOST_VALUES:
                 raise SettingError(f"feature {name!r} takes up to {MOST_VALUES:,} different texts")
@@ -67,7 +69,7 @@ def numbered(ledger: Ledger, names: Sequence[str], table: Any) -> Any:
 
 def _is_text(name: str, column: pd.Series) -> bool:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return True
+        return pd.api.types.is_string_dtype(column.cat.categories)
     if pd.api.types.infer_dtype(column) != "string":
         return False
     if pd.to_numeric(column.dropna().drop_duplicates(), errors="coerce").notna().all():

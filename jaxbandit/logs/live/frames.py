@@ -17,6 +17,7 @@ from jaxbandit.logs.live.ledger import Ledger, Outcome
 from jaxbandit.logs.live.reporting import Reporting
 from jaxbandit.logs.live.rules import Rules
 from jaxbandit.logs.reading import reader
+from jaxbandit.logs.reading.attribution import plain_ids
 from jaxbandit.logs.reading.conversion_log import ConversionLog, Origin
 from jaxbandit.logs.times import MISSING, as_time, as_times
 
@@ -103,8 +104,9 @@ def import_log(ledger: Ledger, rules: Rules, roster: Roster, past: ConversionLog
     order, ids = _order_and_ids(ledger, past, log, starts)
     ledger.add_decisions(starts[order], arms[order], propensities[order], rows[order])
     names = log.get("id" if "id" in past.rows else "request_id", pd.Series()).astype(object)
+    names = names.fillna("")
     if len(named := np.flatnonzero((names != "") & ~names.duplicated(keep=False))):
-        ledger.add_requests(names.iloc[named], ids[named])
+        ledger.add_requests(plain_ids(names.to_numpy()[named]), ids[named])
     outcomes = np.full(len(log), PENDING, object)
     outcomes[seen] = as_text(ledger.add_conversions(ids[seen], ends[seen], values, rules, True))
     return pd.DataFrame({"id": ids, "outcome": outcomes}, log.index)

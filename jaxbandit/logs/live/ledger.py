@@ -100,6 +100,12 @@ class Ledger(Store):
         """Give the decisions from `first` on another time, and undo what was learned since."""
         kept = "INSERT OR IGNORE INTO stamps SELECT id, time FROM decisions WHERE id >= ?"
         self.sql.execute(kept, (first,))
+        self.sql.execute(
+            """UPDATE conversions
+            SET time = time - max((SELECT d.time FROM decisions d WHERE d.id = decision) - ?, 0)
+            WHERE decision >= ?""",
+            (time, first),
+        )
         self.sql.execute("UPDATE decisions SET time = ? WHERE id >= ?", (time, first))
         self.sql.execute("DELETE FROM rounds WHERE decisions >= ?", (first,))
         last = (self.round().number,)
@@ -212,7 +218,7 @@ class Ledger(Store):
             [stamp] = self.one("SELECT time FROM stamps WHERE decision = ?", number) or [decided]
             if stamped and not rules.could_follow(time, min(stamp, decided)):
                 return Outcome.BEFORE_ITS_DECISION
-            time = decided
+            time = decided + max(time - stamp, 0) * (stamp < decided)
         if self.one("SELECT 1 FROM conversions WHERE decision = ?", number):
             return Outcome.DUPLICATE
         if rules.window is not None and time - decided > rules.window:

@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxbandit.logs.live.ledger import Ledger
 from jaxbandit.logs.live.rules import Rules
+from jaxbandit.logs.times import LONGEST_OUTAGE, MILLION
 from jaxbandit.models.fitting import FEW
 
 _RECENT = 32  # conversions, whose pace shows whether a silence is chance
@@ -19,9 +20,16 @@ class Reporting:
 
     def complete_to(self, ledger: Ledger, now: int) -> tuple[int, int | None]:
         """That time, and the time up to which reports have begun to come, if that is known."""
-        if self._rules.lag is not None or (heard := self._heard_to(ledger, now)) is None:
+        if self._rules.lag is not None or (heard := self.heard_to(ledger, now)) is None:
             return now - (self._rules.lag or 0), None
+        heard = max(heard, now - self.longest_wait(ledger, now))
         return heard - self.lag(ledger), heard
+
+    def longest_wait(self, ledger: Ledger, now: int) -> int:
+        """Numbers have no days, so there it is a tenth of the window or of the store's age."""
+        if self._rules.dated:
+            return int(LONGEST_OUTAGE * MILLION)
+        return (self._rules.window or now - (ledger.time_of(0) or 0)) // 10
 
     def lag(self, ledger: Ledger) -> int:
         """The given one, or how far behind earlier reports nearly all reports come.
@@ -38,7 +46,7 @@ class Reporting:
             self._lateness = count, int(np.median(np.quantile(behind, _MOST, axis=1)))
         return self._lateness[1]
 
-    def _heard_to(self, ledger: Ledger, now: int) -> int | None:
+    def heard_to(self, ledger: Ledger, now: int) -> int | None:
         """Now, unless the silence since the latest conversions is too long to be chance."""
         if self._rules.rewards != "conversions":
             return None

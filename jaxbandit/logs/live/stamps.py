@@ -22,7 +22,7 @@ def times_of_decisions(ledger: Ledger, rules: Rules, stamps: np.ndarray, given: 
     first, behind_is_fine = int(stamps[0]), not given
     if (latest := ledger.latest_time()) is not None:
         if first < latest - rules.moment:
-            behind_is_fine |= _settle_a_leap(ledger, rules, first, latest)
+            behind_is_fine |= _settle_a_leap(ledger, rules, first, latest, len(stamps))
         elif _began_with_a_stray(ledger, rules, first, latest):
             ledger.restamp(0, first)
     latest, origin = ledger.latest_time(), ledger.time_of(0)
@@ -41,10 +41,11 @@ def times_of_decisions(ledger: Ledger, rules: Rules, stamps: np.ndarray, given: 
     return times[1:]
 
 
-def _settle_a_leap(ledger: Ledger, rules: Rules, stamp: int, latest: int) -> bool:
+def _settle_a_leap(ledger: Ledger, rules: Rules, stamp: int, latest: int, count: int) -> bool:
     """Take back the latest times, if they leapt ahead only just now and this stamp does not follow.
 
-    Gives whether the stamp is merely coarse: the one before theirs, by the usual step.
+    Either may be the stray. So it takes a call of like size that goes on from the time before the
+    leap, or else two calls in a row. Gives whether the stamp is to be moved up to the latest.
     """
     ahead = ledger.first_after(stamp + rules.moment)
     leapt_to, before = ledger.time_of(ahead) or 0, ledger.time_of(ahead - 1)
@@ -58,8 +59,17 @@ def _settle_a_leap(ledger: Ledger, rules: Rules, stamp: int, latest: int) -> boo
         earlier = ledger.time_of(ledger.first_after(before - 1) - 1)
         if stamp == before and earlier is not None and leap <= before - earlier:
             return True
-    if believable and not _is_present(rules, latest):
-        ledger.restamp(ahead, max(stamp, stamp if before is None else before))
+    if not believable or _is_present(rules, latest):
+        return False
+    in_future = rules.dated and latest > _present() + rules.moment
+    alike = 2 * count >= ledger.count() - ahead and (before is not None or in_future)
+    if ledger.fact("doubted_at") == ledger.count():
+        stamp = min(stamp, ledger.fact("doubted_by") or stamp)
+    elif not alike:
+        ledger.set_fact("doubted_at", ledger.count() + count)
+        ledger.set_fact("doubted_by", stamp)
+        return True
+    ledger.restamp(ahead, stamp if before is None else max(stamp, before))
     return False
 
 

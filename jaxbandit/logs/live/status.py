@@ -11,7 +11,6 @@ from jaxbandit.logs.times import DAY, MILLION, as_duration, as_time
 from jaxbandit.models.fitting import FEW
 
 _MANY_DECISIONS, _MANY_REFUSED = 10_000, 0.1
-_LONG = 1.5 * DAY * MILLION  # more than nightly uploads leave
 _CAUSES = {
     Outcome.UNKNOWN: "name no decision of this store",
     Outcome.BEFORE_ITS_DECISION: "are dated before their decisions: check their time zone",
@@ -50,11 +49,13 @@ class Status:
         if latest is None:
             return Status(count, outcomes, None, None, lag, restamped, problems)
 
-        complete, heard = reporting.complete_to(ledger, latest)
-        long = _LONG if rules.dated else (rules.window or latest - (ledger.time_of(0) or 0)) / 10
-        if heard is not None and latest - heard > long:
+        complete, heard = (
+            reporting.complete_to(ledger, latest)[0],
+            reporting.heard_to(ledger, latest),
+        )
+        if heard is not None and latest - heard > reporting.longest_wait(ledger, latest) / 2:
             problems.append(f"conversions have stopped since {as_time(heard, rules.dated)}")
-        if rules.dated and latest > time.time() * MILLION + _LONG:
+        if rules.dated and latest > (time.time() + DAY) * MILLION:
             problems.append("the latest decision is dated in the future")
         times = (as_time(moment, rules.dated) for moment in (latest, complete))
         return Status(count, outcomes, *times, lag, restamped, problems)  # type: ignore[call-arg]

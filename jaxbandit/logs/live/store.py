@@ -44,13 +44,16 @@ class Store:
     def transaction(self, *, write: bool) -> Iterator[None]:
         """All of it happens, or none. Reading sees one moment, and holds up no writer."""
         with self.lock, self._plain_errors():
-            if self._closed:
-                raise RunError(f"{self.path} has been closed")
+            self.check_open()
             if not self._connected:
                 self._connect("rw")
             with self._turn.acquire(PATIENCE, _NAP) if write else nullcontext(), self.sql:
                 self._in_turn("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise RunError(f"{self.path} has been closed")
 
     def one(self, query: str, *values: object) -> tuple | None:
         return self.sql.execute(query, values).fetchone()

@@ -128,7 +128,7 @@ def _read_policy(
         shares = dict(policy) if isinstance(policy, Mapping | pd.Series) else {str(policy): 1}
         table = pd.DataFrame([shares])
 
-    table = table.rename(columns=str)
+    table = table.rename(columns=lambda arm: str(arm).strip())
     if table.columns.has_duplicates:
         raise SettingError("the policy names an arm twice")
     columns.read_features("the policy's probabilities", table)

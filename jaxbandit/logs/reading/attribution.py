@@ -33,9 +33,19 @@ def in_one_table(
 
     person = np.where(ids == "", -1 - np.arange(len(ids)), pd.factorize(ids)[0])
     orders = np.flatnonzero(rejects.kept & ~np.isnan(converted))
+    sound = rejects.kept.copy()
     _keep_decisions(rejects, person, start, group, converted, credit)
     buyer, time = person[orders], times.converted[orders]
     row, time = _credited(rejects.kept, person, start, buyer, time, by_day, credit)
+    if credit.attribute:  # an order before all of its person's rows is named, and the rows stay
+        distinct, unmatched = np.zeros((2, len(start)), bool)
+        distinct[orders] = ~pd.DataFrame({"buyer": buyer, "time": converted[orders]}).duplicated()
+        unmatched[orders] = row < 0
+        decisions, rejects.kept = rejects.kept, sound
+        rejects.add(
+            faults.NO_DECISION._replace(tolerated=credit.unmatched), distinct & unmatched, distinct
+        )
+        rejects.kept = decisions
     converted = _earliest(row, time, len(start))
     if times.last_seen is None:
         return times._replace(converted=converted)
@@ -55,7 +65,7 @@ def across_two_files(
     """A decision's first possible conversion counts."""
     start, time, arrived = times.start, times.converted, ~np.isnan(times.converted)
     rejects.add(faults.NO_ID, ids[0] == "")
-    codes = pd.factorize(pd.Index([*_keys(ids[0]), *_keys(ids[1])]))[0]
+    codes = pd.factorize(pd.Index([*plain_ids(ids[0]), *plain_ids(ids[1])]))[0]
     person, buyer = codes[: len(start)], codes[len(start) :]
     _keep_decisions(rejects, person, start, group, start, credit)
     first = pd.Series(start[rejects.kept]).groupby(person[rejects.kept]).min()
@@ -139,6 +149,6 @@ def _earliest(row: np.ndarray, time: np.ndarray, rows: int) -> np.ndarray:
     return earliest
 
 
-def _keys(ids: np.ndarray) -> list[str]:
+def plain_ids(ids: np.ndarray) -> list[str]:
     """A column of whole numbers with a gap in it is often saved as 12.0."""
     return [key[:-2] if key.endswith(".0") and key[:-2].isdecimal() else key for key in ids]

@@ -47,7 +47,7 @@ class ConversionLog:
     later_rows: int = 0  # that started after `as_of`
     later_conversions: int = 0  # of `rows`, which came after `as_of`
     silence: tuple[float, float] | None = None  # a span in which conversions were due, but absent
-    whole: "ConversionLog | None" = None  # with the rows whose conversions are yet to be reported
+    whole: "ConversionLog | None" = None  # with what came after an as-of time that was not given
     origin: Origin | None = None
 
     @property
@@ -139,14 +139,12 @@ class ConversionLog:
 
     def frame(self) -> pd.DataFrame:
         """`start`, `converted` (a time, late or not), `arm`, `id` if there is one, and features."""
-        if self.whole is not None or "weight" in self.rows:
-            return (self.whole or self).expanded().frame()
-        if self.as_of is not None or self.origin is None:
-            self.ages()
-        rows, start = self.rows, self.rows["start"].to_numpy()
+        self.ages()
+        log = (self.whole or self).expanded()
+        rows, start = log.rows, log.rows["start"].to_numpy()
         end = np.where(rows["converted"] | rows["late"], start + rows["time"].to_numpy(), np.nan)
         times = {"start": self.clock.as_time(start), "converted": self.clock.as_time(end)}
-        return self.features.assign(**rows.filter(["id"]), **times, arm=rows["group"].array)
+        return log.features.assign(**rows.filter(["id"]), **times, arm=rows["group"].array)
 
     def facts(self) -> dict:
         """What every report on this log states, ready for JSON."""

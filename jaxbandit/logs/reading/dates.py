@@ -33,7 +33,7 @@ _STANDARD = rf"""epoch(CASE
         THEN try_cast(cell AS TIMESTAMP)
     WHEN regexp_full_match(cell, '{COMPACT}')
         THEN try_strptime(rpad(split_part(cell, '.', 1), 14, '0'), '%Y%m%d%H%M%S')
-    WHEN regexp_full_match(cell, '\d{{4}}-.* \w+/[\w/]+')
+    WHEN regexp_full_match(cell, '\d{{4}}-.* \w+/[-+\w/]+')
         THEN try_cast(cell AS TIMESTAMPTZ)::TIMESTAMP END)"""
 
 
@@ -84,7 +84,8 @@ def _from_parts(sheet: Sheet, column: str, order: str | None, wanted: np.ndarray
     steps = {"before": _BEFORE, "rest": _REST, "ending": _ENDING}
     parts = sheet.derived(column, steps, day=_DAY, time=f"({_TIME})::DOUBLE", ending="ending")
     days, endings, time = parts.categories("day"), parts.categories("ending"), parts.values("time")
-    form = r"^\s*(?:([AP])M)?\s*(?:(?:GMT|UTC)?([-+]\d\d):?(\d\d)?(?: \(?[A-Z ]+\)?)?|([A-Z]*))$"
+    zone = r"(?:GMT|UTC)?([-+]\d\d?):?(\d\d)?(?::00)?(?: \(?[A-Z ]+\)?)?|([A-Z]*)"
+    form = rf"^\s*(?:([AP])M)?\s*(?:{zone})$"
     found = endings.categories.to_series().astype(str).str.upper().str.extract(form)
     half, hours, minutes, name = (found[n] for n in range(4))
     offset = hours.astype(float) + (hours.str[0] + minutes.fillna("0")).astype(float) / 60

@@ -27,13 +27,22 @@ def as_it_stood(log: ConversionLog, as_of: float | None, lag: float = 0) -> Conv
             return given
         if as_of <= end:
             return replace(given, silence=(reported, as_of))
-    whole = log.at(end)
-    then = whole.at(max(end - lag, whole.rows["start"].min())) if lag else whole
-    if (reported := reported_to(then)) < end:
-        then = replace(whole.at(reported), whole=whole)
-        then = replace(then, later_conversions=then.later_conversions + whole.later_conversions)
-    until = end if as_of is None else as_of
-    return replace(then, silence=(reported, until)) if reported < until else then
+    then = log.at(max(end - lag, log.rows["start"].min()))
+    if (reported := reported_to(then)) < (then.as_of or end):
+        then = log.at(reported)
+    if reported < (until := end if as_of is None else as_of):
+        then = replace(then, silence=(reported, until))
+    unused = then.later_rows or then.later_conversions
+    return replace(then, whole=_all_that_could_be(log, end)) if unused else then
+
+
+def _all_that_could_be(log: ConversionLog, end: float) -> ConversionLog:
+    """Without the starts that are far past the end, and such conversions if they are yet to be."""
+    start = log.rows["start"]
+    reach = 2 * end - start.quantile(0.01)
+    near = (start <= reach).to_numpy()
+    log = replace(log, rows=log.rows[near], features=log.features[near])
+    return log.at(max(reach, time.time())) if log.clock.dates else log
 
 
 def evident_end(log: ConversionLog) -> float:

@@ -21,7 +21,8 @@ def check_one_row_each(name: str, rows: pd.DataFrame, has_spare_column: bool) ->
     by_chance = ((shared - 1) * converted.mean() ** shared).sum()
     unconverted = sizes[waiting == sizes]
     as_the_rest = (waiting == 0).sum() * (unconverted - 1).sum() / max(len(unconverted), 1)
-    if repeats > FEW + 3 * max(by_chance, as_the_rest) + 0.02 * orders.sum() and len(unconverted):
+    are_fine = len(unconverted) >= max(FEW, (waiting == 0).sum() / 4)  # the stamps
+    if are_fine and repeats > FEW + 3 * max(by_chance, as_the_rest) + 0.02 * orders.sum():
         raise SettingError(
             f"{name}: {repeats:,} converted rows repeat another's start, as if there were a row "
             "for each order. Name the column that tells decisions apart with `id`"

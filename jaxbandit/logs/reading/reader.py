@@ -119,11 +119,12 @@ def listed(names: Any) -> list[str]:
 
 def out_of_a_store(source: Source) -> tuple[Source, Origin | None]:
     """A store's log, with its late conversions among the others."""
-    from jaxbandit.logs.live import agent, frames  # which read logs themselves
-
     if isinstance(source, str | Path) and Path(source).suffix in (".db", ".sqlite", ".sqlite3"):
-        source = frames.log_at(Path(source).expanduser())
-    source = source.log() if isinstance(source, agent.Live) else source
+        from jaxbandit.logs.live.frames import log_at  # which reads logs itself
+
+        source = log_at(Path(source).expanduser())
+    elif hasattr(type(source), "start_from"):
+        source = source.log()
     if not isinstance(source, pd.DataFrame) or "live" not in source.attrs:
         return source, None
     origin = Origin(**source.attrs["live"])

@@ -36,6 +36,11 @@ REPEATED_ID = Fault("repeated id, counted once", 0.9, _MANY_DECISIONS)
 OTHER_GROUP = Fault("repeated id, counted in its first group", 0.25, _MANY_DECISIONS)
 JOINED_AGAIN = Fault("repeated for another order, counted once", 1)
 REPEATED_CONVERSION = Fault("repeated conversion, counted once", 1)
+NO_DECISION = Fault(
+    "only its conversion, which is before all of its id's starts",
+    0.25,
+    "Check that both times are in one zone. If so, give `unmatched=1`",
+)
 BEFORE_THE_LOG = Fault("conversion from before the first decision", 1)
 UNKNOWN_ID = Fault(
     "conversion for an unknown id",
