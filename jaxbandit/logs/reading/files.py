@@ -111,7 +111,7 @@ def _load_path(
         return _load_table(database, table, str(path), wanted)
     if suffix in (".jsonl", ".ndjson", ".json"):
         # As text, since DuckDB would guess the order of day and month.
-        keys = database.read_json(names[0], sample_size=2**62, hive_partitioning=False).columns
+        keys = database.read_json(names[0], sample_size=MOST_ROWS, hive_partitioning=False).columns
         table = database.read_json(names[0], columns=dict.fromkeys(keys, "VARCHAR"))
         return _load_table(database, table, str(path), wanted)
     if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
