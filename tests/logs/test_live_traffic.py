@@ -70,7 +70,7 @@ def test_a_stray_stamp_leaves_the_clock_as_it_would_have_been(make, seed):
 
 
 @pytest.mark.parametrize("calls_before", [0, 1])
-@pytest.mark.parametrize("error", [400 * DAY, -time.time() + DAY])
+@pytest.mark.parametrize("error", [400 * DAY, -T0])
 def test_a_system_clock_that_is_wrong_once_is_harmless(make, monkeypatch, calls_before, error):
     live, true = make(), time.time_ns
     ids = [decide(live) for _ in range(calls_before)]
