@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
-import filelock
-
 from jaxbandit.core.settings import RunError, SettingError, check_version
 from jaxbandit.logs.live.schema import ADDED_BY_FORMAT, VERSION
 
@@ -32,6 +30,7 @@ class Store:
         self._refuse_a_torn_page()
         self.lock, self._closed = threading.RLock(), False
         self._connections, self._connected = 0, False
+        self._turnstile: sqlite3.Connection | None = None
         with _NO_OPENING:
             _OPEN.add(self)
         try:
@@ -47,7 +46,7 @@ class Store:
             self.check_open()
             if not self._connected:
                 self._connect("rw")
-            with self._turn.acquire(PATIENCE, _NAP) if write else nullcontext(), self.sql:
+            with self._turn() if write else nullcontext(), self.sql:
                 self._in_turn("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield
 
@@ -93,8 +92,6 @@ class Store:
             uri=True,
         )
         self._connections, self._connected = self._connections + 1, True
-        # Before 3.51.3, SQLite can corrupt a file that is checkpointed while another commits.
-        self._turn = filelock.FileLock(f"{self.path.resolve()}-lock", thread_local=False)
         self.sql.execute("PRAGMA trusted_schema = OFF")
         self.sql.execute("PRAGMA synchronous = FULL")
         self.sql.execute("PRAGMA fullfsync = ON")  # on macOS, fsync stops at the drive's cache
@@ -103,6 +100,25 @@ class Store:
         if self._connected:
             self._connected = False
             self.sql.close()
+            if self._turnstile:
+                self._turnstile.close()
+                self._turnstile = None
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Before 3.51.3, SQLite can corrupt a file that is checkpointed while another commits.
+
+        So writers also hold the lock of an empty database, until after their checkpoints.
+        """
+        if self._turnstile is None:
+            path = f"{self.path.resolve()}-lock"
+            self._turnstile = sqlite3.connect(path, timeout=0, check_same_thread=False)
+            _patiently(self._turnstile, "PRAGMA journal_mode = MEMORY")
+        _patiently(self._turnstile, "BEGIN IMMEDIATE")
+        try:
+            yield
+        finally:
+            self._turnstile.rollback()
 
     def _prepare(self, create: bool) -> None:
         with self.lock, self._plain_errors():
@@ -117,18 +133,9 @@ class Store:
             self._in_turn("PRAGMA journal_mode = WAL")
 
     def _in_turn(self, statement: str) -> None:
-        """SQLite's own wait backs off to 100 ms, so a busy writer could starve this one."""
-        deadline = time.monotonic() + PATIENCE
         self.sql.execute("PRAGMA busy_timeout = 0")
         try:
-            while True:
-                try:
-                    self.sql.execute(statement)
-                    return
-                except sqlite3.OperationalError as error:
-                    if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                        raise
-                    time.sleep(_NAP)
+            _patiently(self.sql, statement)
         finally:
             self.sql.execute(f"PRAGMA busy_timeout = {int(1000 * PATIENCE)}")
 
@@ -149,8 +156,8 @@ class Store:
     def _plain_errors(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, filelock.Timeout) as error:
-            code = sqlite3.SQLITE_BUSY if isinstance(error, filelock.Timeout) else _code(error)
+        except sqlite3.Error as error:
+            code = _code(error)
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise self._damaged(error) from None
             if code == sqlite3.SQLITE_CANTOPEN:
@@ -160,6 +167,19 @@ class Store:
                 sqlite3.SQLITE_IOERR: f"{error}; the disk may be full",
             }.get(code, str(error))
             raise RunError(f"this call was not recorded in {self.path}: {cause}") from error
+
+
+def _patiently(sql: sqlite3.Connection, statement: str) -> None:
+    """SQLite's own wait backs off to 100 ms, so a busy writer could starve this one."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            sql.execute(statement)
+            return
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(_NAP)
 
 
 def _code(error: sqlite3.Error) -> int:

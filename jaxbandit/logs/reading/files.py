@@ -24,8 +24,9 @@ from jaxbandit.core.settings import SettingError
 
 Source = Any  # a path, or a frame of pandas, Polars or Arrow
 MOST_ROWS, MOST_BYTES = 100_000_000, 20 * 10**9
-_LONGEST_TITLE = 50  # lines
+_LONGEST_TITLE, _LINES_AT_ONCE = 50, 8192
 _BLANK = re.compile(r'(?:""|[\s,;|])*')
+_BLANK_INSIDE = re.compile(r'\n(?=[\s,;|"])(?:""|[^\S\n]|[,;|])*$', re.MULTILINE)
 _NUMBERS = re.compile("U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE")
 
 
@@ -155,16 +156,18 @@ def _load_text(
         top = [line.removeprefix("\ufeff") for line in islice(lines, _LONGEST_TITLE)]
         first, separator, headings = _header(str(path), top, wanted)
         positions = wanted.positions(str(path), headings)
-        skipped, number, last = list(range(first)), first - 1, ""
+        skipped, number, last = list(range(first)), first, ""
+        lines = chain(top[first:], lines)
         with (copy := Path(folder, "rows.csv")).open("w", encoding="utf-8") as rows:
-            for number, line in enumerate(chain(top[first:], lines), first):
-                if _BLANK.fullmatch(line):
-                    skipped.append(number)
-                else:
-                    rows.write(last)
-                    last = line
+            while block := list(islice(lines, _LINES_AT_ONCE)):
+                start, number = number, number + len(block)
+                if _BLANK_INSIDE.search("".join(["\n", *block])):
+                    skipped += [n for n, line in enumerate(block, start) if _BLANK.fullmatch(line)]
+                    block = [line for line in block if not _BLANK.fullmatch(line)]
+                *block, last = last, *block
+                rows.write("".join(block))
             rows.write(_as_a_row(last, separator, len(headings)))
-        labels = np.delete(np.arange(1, number + 2), skipped)
+        labels = np.delete(np.arange(1, number + 1), skipped)
         try:
             # Left to guess, DuckDB drops rows that it takes for a title or for comments.
             table = database.read_csv(
