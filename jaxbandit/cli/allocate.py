@@ -27,7 +27,7 @@ def allocate(
     as_json: AsJson = False,
 ) -> None:
     """Split the next traffic among a log's arms, by conversion-ts."""
-    with mistakes_as_messages():
+    with mistakes_as_messages(arguments_are_options=True):
         choice: dict[str, Any] = {"among": among or None, "half_life": half_life, "level": level}
         split = jb.logs.allocate(arm=arm, **choice, **asdict(file))
     log = split.log

@@ -37,7 +37,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Estimate a log's conversion rates as they will be once the stragglers have arrived."""
-    with mistakes_as_messages():
+    with mistakes_as_messages(arguments_are_options=True):
         if out:
             require_writable(out)
         lists = {"by": by, "features": features, "categorical": categorical}

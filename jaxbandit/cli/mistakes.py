@@ -14,13 +14,14 @@ from jaxbandit.cli import compile_cache
 
 
 @contextmanager
-def mistakes_as_messages() -> Iterator[None]:
+def mistakes_as_messages(*, arguments_are_options: bool = False) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _show(str(message))
             yield
     except (jb.SettingError, jb.RunError, OSError) as error:
-        typer.echo(f"Error: {_with_options(str(error))}", err=True)
+        message = _with_options(str(error)) if arguments_are_options else error
+        typer.echo(f"Error: {message}", err=True)
         raise typer.Exit(2) from error
 
 

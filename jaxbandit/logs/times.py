@@ -107,7 +107,7 @@ def as_time(micros: int, dated: bool) -> Any:
 
 
 def as_duration(micros: int, dated: bool) -> Any:
-    return pd.Timedelta(microseconds=micros) if dated else micros / MILLION
+    return pd.Timedelta(np.timedelta64(micros, "us")) if dated else micros / MILLION
 
 
 def _micros(name: str, values: np.ndarray) -> np.ndarray:

@@ -77,7 +77,7 @@ def test_a_file_name_stays_text():
 
 def test_every_listed_spec_parses():
     listing = json.loads(invoke("list --json").stdout)
-    assert [len(listing[kind]) for kind in ("agents", "environments", "delays")] == [20, 5, 10]
+    assert [len(listing[kind]) for kind in ("agents", "environments", "delays")] == [20, 5, 11]
     for kind in ("agent", "environment"):
         for entry in listing[f"{kind}s"]:
             if "FILE" not in entry["spec"]:
