@@ -47,7 +47,8 @@ def test_links_lead_to_files_and_headings():
             target = (page.parent / path).resolve() if path else page
             assert target.exists(), f"{page.name} links to {path}"
             if anchor:
-                assert f"# {anchor.replace('-', ' ')}\n" in PAGES[target].lower().replace("-", " ")
+                headings = re.findall(r"^#+ (.*)", PAGES[target].lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
 @pytest.mark.parametrize("module", [jb, jb.agents, jb.envs, jb.models, jb.logs, jb.plots, jb.paper])
