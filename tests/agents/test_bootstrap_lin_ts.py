@@ -33,7 +33,7 @@ def check_each_round(monkeypatch, m, horizon):
     jax.effects_barrier()
     assert len(logs) == 600
 
-    age = np.arange(600)[::-1].clip(max=m)
+    age = np.arange(600)[::-1].clip(0, m)
     converted = (truth.reward[:, 0] > 0) & (truth.delay[:, 0] <= age)
     log, real = logs[-1], slice(10, 610)
     np.testing.assert_array_equal(log.columns.T[real], rounds.played.features[:, 0])
